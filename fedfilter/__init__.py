@@ -1,0 +1,24 @@
+"""fedfilter: each Flower client drops its own junk images before training."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedfilter.errors import FedFilterError, NothingLeftError
+
+if TYPE_CHECKING:
+    from fedfilter.filters.file import load
+    from fedfilter.filters.filter import Filter
+    from fedfilter.filters.fitting import fit
+    from fedfilter.filters.result import Result, Summary
+
+__all__ = ["FedFilterError", "Filter", "NothingLeftError", "Result", "Summary", "fit", "load"]
+_HOMES = {"fit": "fitting", "load": "file", "Filter": "filter", "Result": "result", "Summary": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line starts without torch."""
+    if name in ("flower", "privacy"):
+        return import_module(f"fedfilter.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"fedfilter.filters.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fedfilter' has no attribute {name!r}")

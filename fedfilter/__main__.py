@@ -1,0 +1,3 @@
+from fedfilter.cli import main
+
+main()

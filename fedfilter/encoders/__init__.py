@@ -1,0 +1,1 @@
+"""Images to embeddings: frozen backbones, and their cache."""

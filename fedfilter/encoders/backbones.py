@@ -1,0 +1,114 @@
+"""Pretrained timm networks, and users' own modules, as encoders."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
+from fedfilter.encoders.encoder import Encoder, fingerprint
+from fedfilter.errors import FedFilterError, first_line
+from fedfilter.hardware import device
+from fedfilter.storage import StrPath, data_folder
+
+EncoderChoice = str | torch.nn.Module
+"""A timm name, as `NAME` or `NAME@PIXELS`, or a module that takes N×3×size×size tensors in [0, 1]."""
+
+
+def open_encoder(
+    choice: EncoderChoice = DEFAULT_ENCODER, *, size: int = DEFAULT_SIZE, weights: StrPath | None = None
+) -> Encoder:
+    if isinstance(choice, torch.nn.Module):
+        return own_encoder(choice, size)
+    name, _, pixels = choice.removeprefix("timm/").partition("@")
+    if pixels and not pixels.isdecimal():
+        raise FedFilterError(f"encoder {choice!r} has no number after the @. Write it as {name}@224.")
+    return _pretrained(name, int(pixels or size), weights)
+
+
+def timm_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> Encoder:
+    """An encoder from stored weights, with no download."""
+
+    def build() -> torch.nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            network = _create(spec["name"], spec["size"], pretrained=False)
+        network.load_state_dict(weights)
+        return _Backbone(network)
+
+    return Encoder(spec, weights, build)
+
+
+def own_encoder(module: torch.nn.Module, size: int) -> Encoder:
+    """Its weights stay out of the filter file. Its answer to a test pattern goes in, to recognise it by."""
+    network = copy.deepcopy(module).to(device()).eval()
+    answer = _answer(network, size)
+    identity = fingerprint(f"{network} {size}", network.state_dict() | {"answer": answer})
+    spec = {"kind": "own", "size": size, "width": len(answer), "fingerprint": identity}
+    return Encoder(spec, {"answer": answer}, lambda: network)
+
+
+class _Backbone(torch.nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1))
+        if type(network).__name__ == "VisionTransformer" and network.global_pool == "token":
+            # Only the class token is read, so the last block's MLP can skip the others.
+            if hasattr(last := network.blocks[-1], "mlp"):
+                last.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+
+    def forward(self, batch: torch.Tensor) -> Any:
+        return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
+
+
+def _create(name: str, size: int, **options: Any) -> Any:
+    import timm  # takes seconds, which a run from the cache is spared
+
+    if not timm.is_model(name):
+        raise FedFilterError(f"timm has no model named {name!r}. See timm.list_models(pretrained=True).")
+    if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        options["img_size"] = size
+    return timm.create_model(name, num_classes=0, **options)
+
+
+def _pretrained(name: str, size: int, weights: StrPath | None) -> Encoder:
+    place = data_folder() / f"{name}.safetensors"
+    file = Path(weights) if weights else place if place.exists() else None
+    overlay = file and {"file": os.fspath(file)}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = _create(name, size, pretrained=True, pretrained_cfg_overlay=overlay)
+    except FedFilterError:
+        raise
+    except Exception as error:  # the hub's client, safetensors and torch each have their own
+        if file:
+            raise FedFilterError(f"cannot load {file} as {name}: {first_line(error)}. Pass timm's weights.") from error
+        raise FedFilterError(
+            f"cannot download {name}: {first_line(error)}. Save model.safetensors from huggingface.co/timm/{name} "
+            f"as {place}, or use the method fast, which needs no download."
+        ) from error
+    width = len(_answer(network.to(device()).eval(), size))
+    stored = {key: _compact(value.cpu()) for key, value in network.state_dict().items()}
+    spec = {"kind": "timm", "name": name, "size": size, "width": width}
+    return timm_encoder(spec | {"fingerprint": fingerprint(str(spec), stored)}, stored)
+
+
+def _compact(value: torch.Tensor) -> torch.Tensor:
+    """Matrices in half precision, which halves the filter file."""
+    return value.half().contiguous() if value.is_floating_point() and value.ndim > 1 else value
+
+
+@torch.no_grad()
+def _answer(network: torch.nn.Module, size: int) -> torch.Tensor:
+    pattern = torch.arange(3 * size * size).sin().abs().view(1, 3, size, size)
+    try:
+        return network(pattern.to(device())).flatten().float().cpu()  # type: ignore[no-any-return]
+    except Exception as error:
+        raise FedFilterError(
+            f"the encoder cannot turn a 1×3×{size}×{size} tensor into a tensor: {first_line(error)}. "
+            "Pass the size that it takes as size=."
+        ) from error

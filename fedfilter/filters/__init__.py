@@ -1,0 +1,1 @@
+"""Evidence to decisions: one method a file, and the filter file."""

@@ -1,0 +1,74 @@
+"""Runs a client through a method's stages: the cheap one first, and the costly one only where it is needed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import pdtrc
+
+from fedfilter.arrays import Floats, Mask
+from fedfilter.filters.decision import Verdict, judge
+from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.islands import junk_islands
+from fedfilter.filters.renumbering import Sightings
+from fedfilter.filters.stage import Batch, Stage
+
+SMALL = 150  # fewer images give the cheap stage too little to go on, and cost the costly one little
+ISLAND_SAMPLE = 32
+CONFIRMED = 0.93
+SUSPECTS = 0.025
+RARE = 0.003
+CHEAP_SHARE = 0.9  # of each p-value's error budget, by Bonferroni's rule
+
+
+def run_stages(
+    stages: Sequence[Stage], batch: Batch, embeddings: Floats, sightings: Sightings, *, per_image: bool
+) -> np.ndarray:
+    """One `ROW` per image. `embeddings` are those of the first stage."""
+
+    def final(evidence: Evidence, part: Batch, baseline: Baseline) -> np.ndarray:
+        rows = judge(evidence, part.labels, baseline, per_image=per_image).rows
+        sightings.add(evidence, part.labels, baseline, rows["island"] == 0)
+        return rows
+
+    evidence, baseline = stages[0].scorer.weigh(embeddings, per_image=per_image)
+    if len(stages) == 1:
+        return final(evidence, batch, baseline)
+
+    rough = judge(evidence, batch.labels, baseline, per_image=False)
+    rows, last = rough.rows, stages[-1]
+    sampled, confirmed = _check_islands(last, batch, rough)
+    rows["p_value"] = np.minimum(rows["p_value"] / CHEAP_SHARE, 1)
+    if rough.unsettled or (confirmed != (rows["island"] > 0)).any() or _has_outliers(last, batch, rough):
+        again = sampled | ~confirmed  # the samples let stragglers find their island
+        evidence, baseline = last.weigh(part := batch.take(again))
+        exact = final(evidence, part, baseline)
+        exact["p_value"] = np.minimum(exact["p_value"] / (1 - CHEAP_SHARE), rows["p_value"][again])
+        rows[again] = exact
+    return rows
+
+
+def _check_islands(last: Stage, batch: Batch, rough: Verdict) -> tuple[Mask, Mask]:
+    """A sample of each junk island, and the islands whose sample the costly stage finds to be junk too."""
+    numbers = rough.rows["island"]
+    sampled, confirmed = np.zeros((2, len(batch)), bool)
+    islands = [np.flatnonzero(numbers == number) for number in np.unique(numbers[numbers > 0])]
+    for rows in islands:
+        sampled[rows[:ISLAND_SAMPLE]] = True
+    if islands:
+        evidence, baseline = last.weigh(part := batch.take(sampled))
+        confirmed[sampled] = junk_islands(evidence, part.labels, baseline) > 0
+    for rows in islands:
+        confirmed[rows] = confirmed[rows[:ISLAND_SAMPLE]].mean() >= CONFIRMED
+    return sampled, confirmed
+
+
+def _has_outliers(last: Stage, batch: Batch, rough: Verdict) -> bool:
+    """Whether the cheap stage's worst images hold more clear outliers than the whole client would by chance."""
+    rest = np.flatnonzero(rough.rows["island"] == 0)
+    if not len(rest):
+        return False
+    worst = rest[np.argsort(rough.rows["p_value"][rest], kind="stable")[: max(16, round(SUSPECTS * len(rest)))]]
+    evidence, baseline = last.weigh(part := batch.take(worst))
+    edge = np.quantile(baseline.suspicion(baseline.evidence, baseline.labels), 1 - RARE)
+    outliers = (baseline.suspicion(evidence, part.labels) > edge).sum()
+    return bool(outliers and pdtrc(outliers - 1, RARE * len(rest)) < 0.05)

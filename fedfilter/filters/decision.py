@@ -1,0 +1,95 @@
+"""The one decision step: from any method's evidence to each image's chance of being junk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from fedfilter.arrays import Floats, Ints
+from fedfilter.filters.conformal import conformal_p_values
+from fedfilter.filters.evidence import Baseline, Evidence, label_chance
+from fedfilter.filters.foreignness import foreignness
+from fedfilter.filters.geometry import nearest, tightness
+from fedfilter.filters.islands import junk_islands
+from fedfilter.filters.label_mixture import explain_labels
+from fedfilter.images.collection import NO_LABEL
+
+PER_IMAGE_LOSS = 0.03
+NOVEL = 2.0  # standard deviations past which an image, judged alone, counts as foreign
+DOUBT_WEIGHT = 0.2
+ISLAND_BAND = 1e-3  # the top of the range of scores, which only islands reach
+
+ROW = np.dtype(
+    [
+        ("junk", float),  # the chance of being junk
+        ("score", float),
+        ("p_value", float),
+        ("foreign", float),  # the chance of not being drawn like the reference, good or not
+        ("wrong_label", bool),  # whether, if it is junk, it is by its label
+        ("island", int),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rows: np.ndarray
+    """One `ROW` per image."""
+    unsettled: bool = False
+    """Outside its junk islands, the client differs from the reference in some way."""
+
+
+def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bool) -> Verdict:
+    if evidence.logits is None:
+        labels = np.full(len(labels), NO_LABEL)
+    rows = np.zeros(len(labels), ROW)
+    has_label, suspicion = labels != NO_LABEL, baseline.suspicion(evidence, labels)
+    usual = [baseline.suspicion(baseline.evidence, known) for known in (baseline.labels, None)]
+    own, held_out = (0, 0) if per_image else _crowding(evidence, baseline)
+    p_values = (conformal_p_values(suspicion + own, scores[baseline.held_out] + held_out) for scores in usual)
+    rows["p_value"] = np.where(has_label, *p_values)
+    rows["foreign"] = expit(2 * (baseline.suspicion(evidence, None) - NOVEL))
+    rows["wrong_label"] = has_label & (rows["foreign"] < 0.5)
+
+    unsettled = False
+    if per_image:
+        # Alone, an image says nothing of how much junk there is: the odds are even where good images become rare.
+        even = np.where(has_label, *np.quantile(usual, 1 - PER_IMAGE_LOSS, axis=1))
+        rows["junk"] = rows["score"] = expit(suspicion - even)
+    else:
+        rows["island"] = junk_islands(evidence, labels, baseline)
+        rest = rows["island"] == 0
+        rows["junk"], rows["score"] = 1, 1 - ISLAND_BAND * expit(-suspicion)
+        rows["wrong_label"] &= rest
+        if rest.any():
+            rows[rest], unsettled = _judge_mainland(rows[rest], evidence.take(rest), labels[rest], baseline)
+    if evidence.confidence is not None:
+        rows["score"] = 1 - evidence.confidence
+    return Verdict(rows, unsettled)
+
+
+def _crowding(evidence: Evidence, baseline: Baseline) -> tuple[Floats | int, Floats | int]:
+    """Extra suspicion for lying in a tight group. Client and held-out images share one pool, so p stays valid."""
+    held_out = baseline.evidence.take(baseline.held_out)
+    if evidence.points is None or held_out.points is None:
+        return 0, 0
+    pool = np.concatenate([evidence.points, held_out.points])
+    reach = np.concatenate([evidence.novelty[:, 1], held_out.novelty[:, 1]])
+    extra = 20 * np.maximum(tightness(reach, nearest(pool, pool, 10, own=True)[0]) - 0.25, 0)
+    return extra[: len(evidence)], extra[len(evidence) :]
+
+
+def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline: Baseline) -> tuple[np.ndarray, bool]:
+    foreign = foreignness(evidence, baseline)
+    rows["junk"], rows["foreign"] = foreign.junk, foreign.chance
+    doubt, belief = foreign.log_odds.copy(), foreign.belief
+    if evidence.logits is not None and (known := labels != NO_LABEL).any():
+        found = explain_labels(evidence, labels, foreign, baseline)
+        rows["junk"][known] = found.wrong_label + found.off_topic
+        if foreign.belief > 0.5:  # else the two kinds of junk are told apart only by each image's own novelty
+            rows["wrong_label"][known] = found.wrong_label > found.off_topic
+        doubt[known] -= np.log(label_chance(evidence.logits[known], labels[known])) / 2
+        belief = max(belief, found.belief)
+    # A foreign image that only its label spares, such as a wolf filed as a dog, ranks above the other kept ones.
+    rows["score"] = (1 - ISLAND_BAND) * (rows["junk"] + (1 - rows["junk"]) * DOUBT_WEIGHT * expit(doubt / 2))
+    return rows, belief > 0.2

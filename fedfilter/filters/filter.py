@@ -1,0 +1,180 @@
+"""A fitted filter: `screen` and `subset`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from fedfilter import progress
+from fedfilter.arrays import Ints
+from fedfilter.confidential import confidential, summaries
+from fedfilter.config import Rule
+from fedfilter.config_files import validated
+from fedfilter.errors import FedFilterError, NothingLeftError
+from fedfilter.filters import cascade, private_round
+from fedfilter.filters.decision import ROW
+from fedfilter.filters.gallery import Gallery
+from fedfilter.filters.overrides import read_overrides
+from fedfilter.filters.renumbering import Sightings
+from fedfilter.filters.result import LISTED, OFF_TOPIC, UNREADABLE, WRONG_LABEL, Result, Summary
+from fedfilter.filters.rule import keeps
+from fedfilter.filters.stage import Batch, Stage
+from fedfilter.images.collection import NO_LABEL, Images
+from fedfilter.images.decode import is_file
+from fedfilter.images.fields import Field
+from fedfilter.images.hugging_face import is_a
+from fedfilter.images.labels import Classes
+from fedfilter.images.select import select
+from fedfilter.images.sources import as_images
+from fedfilter.storage import StrPath
+
+BLOCK = 8192  # a larger client is judged in random parts of this size, which keeps time linear and memory flat
+DRIFTED = 0.3
+NOTABLE = 100  # among fewer images, a class goes by chance
+STAND_INS = 16
+
+
+class Options(TypedDict, total=False):
+    """The keyword options of `screen` and `subset`."""
+
+    per_image: bool | None
+    use_labels: bool
+    loss_ratio: float
+    max_good_dropped: float | None
+    threshold: str | float
+    classes: Sequence[str] | None
+    image: Field
+    label: Field
+    overrides: StrPath | None
+    report_only: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Filter:
+    method: str
+    labelling: Classes
+    side: int
+    """The resolution at which images are compared."""
+    usual_size: Sequence[int]
+    stages: Sequence[Stage]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The `Rule` options that were given to `fit`."""
+    losses: Sequence[float] = ()
+    gallery: Gallery | None = None
+
+    def __repr__(self) -> str:
+        return f"<fedfilter.Filter: {self.method}, {len(self.classes)} classes>"
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.labelling.names)
+
+    def save(self, path: StrPath) -> None:
+        from fedfilter.filters.file import save  # that module builds Filters, so it imports this one
+
+        save(self, path)
+
+    @confidential()
+    def screen(self, data: Any, **options: Unpack[Options]) -> Result:
+        """Decide on each image. The summary is logged on this machine only."""
+        images = as_images(data, image=options.get("image"), label=options.get("label"), classes=options.get("classes"))
+        rule = self.rule(options)
+        private = private_round.current.get()
+        file = options.get("overrides")
+        forced = read_overrides(file, images, by_index=not (private and private.per_image)) if file else {}
+        labels = self.labelling.match(images)
+        judged = labels if rule.use_labels else np.full(len(images), NO_LABEL)
+        sightings = Sightings()
+        rows, readable = self._judge(replace(images, targets=judged), rule, sightings)
+        if images.classes is None and not (private and private.per_image):
+            sightings.refuse_renumbered(self.labelling)
+
+        keep = keeps(rows, rule) & readable
+        reasons = np.select([keep, ~readable, rows["wrong_label"]], ["", UNREADABLE, WRONG_LABEL], OFF_TOPIC)
+        for row, wanted in forced.items():
+            keep[row], reasons[row] = wanted, "" if wanted else reasons[row] or LISTED
+        names = images.label_names()
+        unknown = {
+            name for name, label in zip(names, labels, strict=True) if name and label == NO_LABEL and self.classes
+        }
+        if images.classes is None:
+            names = [
+                name if label == NO_LABEL else self.labelling.names[label]
+                for name, label in zip(names, labels, strict=True)
+            ]
+        junk_share = float(np.mean(~keep if rule.per_image else rows["junk"])) if len(images) else 0.0
+        drift = bool(rows["foreign"][keep].sum() > DRIFTED * (keep.sum() + 5))
+        summary = Summary.of(names, reasons.tolist(), junk_share, drift, sorted(unknown))
+
+        report_only = options.get("report_only", False)
+        level = logging.WARNING if report_only or (summary.warnings and len(images) >= NOTABLE) else logging.INFO
+        summaries.log(level, "fedfilter: %s%s", "Report only, so nothing is dropped.\n" * report_only, summary)
+        return Result(
+            readable if report_only else keep,
+            rows["score"].copy(),
+            rows["p_value"].copy(),
+            reasons,
+            summary,
+            names,
+            images,
+        )
+
+    @confidential()
+    def subset(self, data: Any, **options: Unpack[Options]) -> Any:
+        """The kept images of `data`, as the same kind of object. Raises `NothingLeftError` if there are none."""
+        if is_a(data, "DatasetDict"):
+            splits = {name: self._kept(split, options) for name, split in data.items()}
+            if any(len(rows) for rows in splits.values()):
+                return type(data)({name: self._select(data[name], rows, options) for name, rows in splits.items()})
+            return type(data)({name: self._stand_in(split) for name, split in data.items()})
+        if is_file(data):
+            data = as_images(data)
+        rows = self._kept(data, options)
+        return self._select(data, rows, options) if len(rows) else self._stand_in(data)
+
+    def rule(self, options: Mapping[str, Any]) -> Rule:
+        """The filter's own defaults under `options`, checked against what the reference can support."""
+        own = Options.__annotations__.keys() - Rule.model_fields.keys()
+        rule = validated(Rule, {**self.defaults, **{key: value for key, value in options.items() if key not in own}})
+        held_out = int(self.stages[-1].scorer.held_out.sum())
+        if rule.max_good_dropped and rule.max_good_dropped * (held_out + 1) < 1:
+            raise FedFilterError(
+                f"max_good_dropped={rule.max_good_dropped:g} cannot be guaranteed by {held_out} held-out reference images. "
+                f"Use {np.ceil(1e4 / (held_out + 1)) / 1e4:g} or more, or a larger reference."
+            )
+        return rule.model_copy(update={"per_image": private_round.decides_per_image(rule.per_image)})
+
+    def _judge(self, images: Images, rule: Rule, sightings: Sightings) -> tuple[np.ndarray, np.ndarray]:
+        batch, position = Batch.of(images, self.side)
+        exacting = rule.per_image or rule.max_good_dropped or rule.threshold != "adaptive" or len(batch) < cascade.SMALL
+        stages = self.stages[-1:] if exacting else self.stages
+        rows, readable = np.zeros(len(batch), ROW), np.zeros(len(batch), bool)
+        rows["junk"], rows["score"], rows["p_value"] = 1, 1, 1 / (1 + stages[-1].scorer.held_out.sum())
+        with progress.bar("Screening", len(batch)) as advance:
+            for block in np.array_split(np.arange(len(batch)), len(batch) // BLOCK + 1):
+                embeddings, readable[block] = batch.take(block).embed(stages[0].encoders)
+                if (ok := readable[block]).any():
+                    part = batch.take(block[ok])
+                    rows[block[ok]] = cascade.run_stages(
+                        stages, part, embeddings[ok], sightings, per_image=bool(rule.per_image)
+                    )
+                advance(len(block))
+        return rows[position], readable[position]
+
+    def _kept(self, data: Any, options: Options) -> Ints:
+        return np.flatnonzero(self.screen(data, **options).keep)
+
+    def _select(self, data: Any, rows: Ints, options: Options) -> Any:
+        chosen = select(data, rows)
+        if not self.rule(options).per_image:
+            private_round.mark_adaptive(chosen)
+        return chosen
+
+    def _stand_in(self, data: Any) -> Any:
+        """A private client must answer like any other, so its handler runs on a few images, to no effect."""
+        if (private := private_round.current.get()) is None:
+            raise NothingLeftError
+        private.nothing_left = True
+        return select(data, np.arange(min(STAND_INS, len(data[0] if isinstance(data, tuple) else data))))

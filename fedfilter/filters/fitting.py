@@ -1,0 +1,70 @@
+"""`fit`: from trusted reference images to a filter."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from fedfilter.confidential import confidential
+from fedfilter.config import Filter as Settings
+from fedfilter.config import Rule
+from fedfilter.config_files import validated
+from fedfilter.encoders.backbones import EncoderChoice
+from fedfilter.filters.auto import fit_auto
+from fedfilter.filters.fast import fit_fast
+from fedfilter.filters.filter import Filter
+from fedfilter.filters.forte import fit_forte
+from fedfilter.filters.gallery import Gallery
+from fedfilter.filters.method import Fitted, Request
+from fedfilter.filters.msp import fit_msp
+from fedfilter.filters.own_method import fit_own
+from fedfilter.filters.reference import require_enough
+from fedfilter.images.fields import Field
+from fedfilter.images.sources import as_images
+
+METHODS: dict[str, Callable[[Request], Fitted]] = {
+    "auto": fit_auto,
+    "fast": fit_fast,
+    "forte": fit_forte,
+    "msp": fit_msp,
+}
+
+
+@confidential()
+def fit(
+    reference: Any,
+    method: str = "auto",
+    *,
+    encoder: EncoderChoice | Sequence[EncoderChoice] | None = None,
+    thumbnails: bool = False,
+    seed: int = 0,
+    classes: Sequence[str] | None = None,
+    image: Field = None,
+    label: Field = None,
+    **options: Any,
+) -> Filter:
+    """Fit a filter to trusted images.
+
+    `options` are the method's (`size`, `weights`, `k`, `density`, `epochs`), and defaults for `screen`
+    (`loss_ratio`, `max_good_dropped`, `threshold`, `per_image`, `use_labels`).
+    """
+    settings = validated(Settings, {"method": method, **options})
+    images = as_images(reference, image=image, label=label, classes=classes)
+    require_enough(len(images))
+    choices = list(encoder) if isinstance(encoder, list | tuple) else [] if encoder is None else [encoder]
+    request = Request(images, images.usual_size(), settings, choices, seed)  # type: ignore[arg-type]
+    fitted = METHODS.get(method, partial(fit_own, method))(request)
+    batch = fitted.reference.batch
+    defaults = settings.model_dump(include=set(Rule.model_fields), exclude_defaults=True)
+    gallery = Gallery.of(batch, fitted.stages[0]) if thumbnails else None
+    made = Filter(
+        method,
+        fitted.reference.classes,
+        batch.side,
+        request.usual_size,
+        fitted.stages,
+        defaults,
+        fitted.losses,
+        gallery,
+    )
+    made.rule({})
+    return made

@@ -1,0 +1,27 @@
+"""Thumbnails of reference images, for the review page."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedfilter.arrays import Floats, Ints, Pixels
+from fedfilter.filters.geometry import nearest, unit
+from fedfilter.filters.stage import Batch, Stage
+
+MAX_IMAGES = 2000
+SIDE = 64
+
+
+@dataclass(frozen=True)
+class Gallery:
+    pixels: Pixels
+    labels: Ints
+    embeddings: Floats
+
+    @classmethod
+    def of(cls, reference: Batch, stage: Stage) -> "Gallery":
+        shown = reference.take(np.arange(min(len(reference), MAX_IMAGES)))
+        return cls(shown.images.pixels(min(SIDE, shown.side))[0], shown.labels, unit(shown.embed(stage.encoders)[0]))
+
+    def closest(self, batch: Batch, stage: Stage, count: int) -> Ints:
+        return nearest(unit(batch.embed(stage.encoders)[0]), self.embeddings, count)[1]

@@ -1,0 +1,109 @@
+"""Islands: groups of a client's images that are much closer to each other than to the reference.
+
+Far junk comes in islands. Judging one as a whole keeps a label that agrees by chance from rescuing an image.
+"""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fedfilter.arrays import Floats, Ints
+from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.geometry import nearest
+from fedfilter.images.collection import NO_LABEL
+
+MIN_SIZE = 4
+MIN_LABELS = 12
+LINK = 0.8  # linked images are at most this share of their distance to the reference apart
+TIGHT = 0.62  # the same for an island of a few images, which chance forms more easily
+NEIGHBOURS = 10
+MAX_RANK = 100
+CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
+MIN_AGREEMENT = 0.25  # as a share of the reference's κ
+EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
+ONE_LABEL = 0.8
+VARIED = 0.2  # two labels drawn at random are the same less often than this
+
+
+def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
+    """Number, from 1, the islands that show none of the task's classes, or whose labels ignore what they show."""
+    numbers = np.zeros(len(evidence), int)
+    if evidence.points is None or len(evidence) < MIN_SIZE:
+        return numbers
+    reach = evidence.novelty[:, 1]
+    islands = [(rows, evidence.take(rows)) for rows in _islands(evidence.points, reach, len(baseline.labels))]
+    # Where clear images come in bursts, so do the hard ones: an island of that size proves nothing.
+    burst = max((len(rows) for rows, own in islands if _signal(own, baseline)[0] > CLEAR), default=0)
+    for number, (rows, own) in enumerate(islands, 1):
+        numbers[rows] = number * _is_junk(own, labels[rows], baseline, may_be_burst=len(rows) <= 2 * burst)
+    if (junk := numbers > 0).any():
+        # Stragglers: images much closer to the junk than to the reference, and images farther out than any of its own.
+        distances, neighbours = nearest(evidence.points[~junk], evidence.points[junk], 3)
+        numbers[~junk] = numbers[junk][neighbours[:, 0]] * (distances.mean(1) < LINK * reach[~junk])
+        edge = np.quantile(baseline.evidence.novelty, EDGE, axis=0).diagonal()
+        beyond = (numbers == 0) & (evidence.novelty > edge).all(1)
+        if beyond.any() and _is_junk(evidence.take(beyond), labels[beyond], baseline, may_be_burst=False):
+            numbers[beyond] = len(islands) + 1
+    return numbers
+
+
+def shows_nothing(evidence: Evidence, baseline: Baseline) -> bool:
+    """Whether these images neither resemble any class nor differ in which class they resemble.
+
+    A poor camera weakens both, but leaves more than this. Labels play no part: a model may have written them.
+    """
+    strength, variety = _signal(evidence, baseline)
+    return strength < FAINT and variety < UNIFORM
+
+
+def _islands(points: Floats, reach: Floats, references: int) -> list[Ints]:
+    # A client larger than the reference is denser everywhere, so it is measured to a farther neighbour.
+    rank = min(max(3, 3 * len(points) // references), MAX_RANK)
+    distances, neighbours = nearest(points, points, max(NEIGHBOURS, rank), own=True)
+    core = distances[:, :rank].max(1) < LINK * reach
+    linked = core[:, None] & core[neighbours] & (distances < LINK * np.minimum(reach[:, None], reach[neighbours]))
+    edges = coo_array((np.ones(linked.sum()), (np.nonzero(linked)[0], neighbours[linked])), (len(points), len(points)))
+    island = connected_components(edges, directed=False)[1]
+    found = [np.flatnonzero(island == number) for number in np.flatnonzero(np.bincount(island) >= MIN_SIZE)]
+    return [
+        rows for rows in found if len(rows) >= MIN_LABELS or distances[rows, :3].mean() < TIGHT * reach[rows].mean()
+    ]
+
+
+def _is_junk(island: Evidence, labels: Ints, baseline: Baseline, *, may_be_burst: bool) -> bool:
+    """Labels that a model gave to junk agree with the images too, but they fall into very few classes.
+
+    An island under one label is left to the mixture: it may be one class that a poor camera disguises.
+    """
+    known = labels != NO_LABEL
+    if island.logits is not None and known.sum() >= MIN_LABELS:
+        shares = np.bincount(labels[known]) / known.sum()
+        if shares.max() < ONE_LABEL:
+            needed = MIN_AGREEMENT * _agreement(baseline.evidence, baseline.labels, baseline)
+            agreement, error = (
+                _agreement(island, labels, baseline),
+                (known.sum() * (island.logits.shape[1] - 1)) ** -0.5,
+            )
+            if agreement + error < needed:
+                return True
+            if agreement > needed + error and shares @ shares < VARIED:
+                return False
+    return not may_be_burst and shows_nothing(island, baseline)
+
+
+def _signal(evidence: Evidence, baseline: Baseline) -> tuple[float, float]:
+    """The mean of the highest affinity, and the spread of the affinities, each over the reference's."""
+    own, usual = evidence.affinities, baseline.evidence.affinities
+    assert own is not None and usual is not None
+    return own.max(1).mean() / usual.max(1).mean(), np.sqrt(own.var(0).sum() / usual.var(0).sum())
+
+
+def _agreement(evidence: Evidence, labels: Ints, baseline: Baseline) -> float:
+    """Cohen's κ between labels and predictions, with or without the bias that all these images share."""
+    assert evidence.logits is not None
+    logits, labels = evidence.logits[labels != NO_LABEL], labels[labels != NO_LABEL]
+    kappas = []
+    for guesses in (logits.argmax(1), (logits - logits.mean(0)).argmax(1)):
+        chance = baseline.class_shares()[guesses].mean()
+        kappas.append(((guesses == labels).mean() - chance) / (1 - chance))
+    return float(max(kappas))

@@ -1,0 +1,47 @@
+"""A researcher's own method: a function `(anchors, labels, queries) -> novelty` on embeddings, named by import path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedfilter.arrays import Floats, Ints, Mask
+from fedfilter.config_files import import_named
+from fedfilter.errors import FedFilterError
+from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.method import Fitted, Request
+from fedfilter.filters.reference import every_second
+from fedfilter.filters.stage import Stage
+
+HELD_OUT = 0.3
+
+
+def fit_own(path: str, request: Request) -> Fitted:
+    import_named(path)
+    encoders = request.encoders()
+    reference = request.reference(max(encoder.size for encoder in encoders))
+    batch, anchor = reference.split(HELD_OUT)
+    embeddings = batch.embed(encoders)[0]
+    scorer = OwnMethod(
+        path, embeddings[anchor], batch.labels[anchor], embeddings[~anchor], every_second(~anchor)[~anchor]
+    )
+    return Fitted(reference, [Stage(encoders, scorer)])
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    path: str
+    anchors: Floats
+    labels: Ints
+    others: Floats
+    held_out: Mask
+
+    def weigh(self, embeddings: Floats, *, per_image: bool) -> tuple[Evidence, Baseline]:
+        """With `per_image`, the function sees one query at a time, so it cannot let one image sway another."""
+        function, queries, count = import_named(self.path), np.concatenate([self.others, embeddings]), len(self.others)
+        calls = np.split(queries, range(count, len(queries))) if per_image else [queries]
+        novelty = np.concatenate(
+            [np.asarray(function(self.anchors, self.labels, part), float).ravel() for part in calls]
+        )
+        if len(novelty) != len(queries) or not np.isfinite(novelty).all():
+            raise FedFilterError(f"{self.path} must return one finite number for each query. Correct it.")
+        return Evidence(novelty[count:, None]), Baseline.unlabelled(Evidence(novelty[:count, None]), self.held_out)

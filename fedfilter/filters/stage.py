@@ -1,0 +1,66 @@
+"""A stage: encoders, and a scorer that turns their embeddings into evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fedfilter.arrays import Floats, Ints, Mask
+from fedfilter.encoders.encoder import Encoder
+from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.images.collection import Images, pick
+
+
+class Scorer(Protocol):
+    """A frozen dataclass of arrays and JSON values, which is how the filter file stores it."""
+
+    @property
+    def held_out(self) -> Mask: ...
+
+    def weigh(self, embeddings: Floats, *, per_image: bool) -> tuple[Evidence, Baseline]: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Distinct images in an order that follows from their content, with labels as positions among the classes."""
+
+    images: Images
+    digests: Sequence[bytes]
+    side: int
+
+    @classmethod
+    def of(cls, images: Images, side: int) -> tuple["Batch", Ints]:
+        """Also returns each input image's row. Copies count once, so neither order nor repeats sway a decision."""
+        keys = list(zip(images.digests(side), images.targets.tolist(), strict=True))
+        source = dict(sorted({key: row for row, key in enumerate(keys)}.items()))
+        position = {key: row for row, key in enumerate(source)}
+        distinct = cls(images.take(np.array([*source.values()], int)), [digest for digest, _ in source], side)
+        return distinct, np.array([position[key] for key in keys], int)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def labels(self) -> Ints:
+        return self.images.targets
+
+    def take(self, rows: Ints | Mask) -> "Batch":
+        index = np.arange(len(self))[rows]
+        return Batch(self.images.take(index), pick(self.digests, index), self.side)
+
+    def embed(self, encoders: Sequence[Encoder]) -> tuple[Floats, Mask]:
+        """The encoders' embeddings side by side, and which images could be read."""
+        vectors, readable = zip(
+            *(encoder.embed(self.images, self.side, self.digests) for encoder in encoders), strict=True
+        )
+        return np.concatenate(vectors, axis=1), np.logical_and.reduce(readable)
+
+
+@dataclass(frozen=True)
+class Stage:
+    encoders: Sequence[Encoder]
+    scorer: Scorer
+
+    def weigh(self, batch: Batch, *, per_image: bool = False) -> tuple[Evidence, Baseline]:
+        return self.scorer.weigh(batch.embed(self.encoders)[0], per_image=per_image)

@@ -1,0 +1,40 @@
+"""The only folder that imports flwr: the mods, the apps and the engines."""
+
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from packaging.version import Version
+
+from fedfilter.errors import FedFilterError
+
+if TYPE_CHECKING:
+    from fedfilter.flower.filtering import filter_mod
+    from fedfilter.flower.private import privacy_mod
+
+__all__ = ["filter_mod", "privacy_mod"]
+FLOWER_NEEDED = "1.42"
+
+
+def require_flower(feature: str) -> None:
+    """`filter_mod` works with an older Flower; nothing else in this folder does."""
+    if Version(installed := version("flwr")) < Version(FLOWER_NEEDED):
+        raise FedFilterError(
+            f"{feature} needs Flower {FLOWER_NEEDED} or newer, and {installed} is installed. Run pip install -U flwr."
+        )
+
+
+def require_ray() -> None:
+    if find_spec("ray") is None:
+        raise FedFilterError('engine = "ray" needs Ray. Run pip install "flwr[simulation]".')
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `filter_mod` brings in neither a new Flower's API nor Opacus."""
+    if name == "filter_mod":
+        return import_module("fedfilter.flower.filtering").filter_mod
+    if name == "privacy_mod":
+        require_flower(name)
+        return import_module("fedfilter.flower.private").privacy_mod
+    raise AttributeError(name)

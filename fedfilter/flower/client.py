@@ -1,0 +1,72 @@
+"""The ClientApp that both simulations and deployments run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedfilter.errors import NothingLeftError
+from fedfilter.filters.private_round import current
+from fedfilter.flower.replies import WEIGHT
+from fedfilter.flower.server import round_of
+from fedfilter.training.loop import Sampler, train
+from fedfilter.training.networks import seeded
+from fedfilter.training.task import Task, derived_seed
+
+
+@dataclass(frozen=True)
+class Node:
+    """A client's training data, after its filter."""
+
+    task: Task
+    inputs: torch.Tensor
+    labels: torch.Tensor
+    number: int = 0
+
+    def train(self, weights: dict[str, torch.Tensor], server_round: int, proximal: float) -> tuple[Any, float]:
+        """The new weights and the last epoch's loss."""
+        model, sampler = self.task.model(weights), _private_sampler()
+        if sampler is None and not len(self.labels):
+            if current.get() is None:
+                raise NothingLeftError
+            return weights, 0.0
+        seed = derived_seed(self.task.seed, self.number, server_round)
+        part = (server_round - 1, max(self.task.train.rounds, server_round))
+        with seeded(seed):
+            losses = train(
+                model,
+                self.inputs,
+                self.labels,
+                self.task.train,
+                seed=seed,
+                part=part,
+                sampler=sampler,
+                proximal=proximal,
+            )
+        return model.state_dict(), losses[-1]
+
+
+def client_app(open_node: Callable[[Context], Node], mods: Sequence[Any] = ()) -> ClientApp:
+    app = ClientApp(mods=list(mods))
+
+    @app.train()
+    def handle(message: Message, context: Context) -> Message:
+        node = open_node(context)
+        weights = message.content.array_records["arrays"].to_torch_state_dict()
+        proximal: Any = message.content.config_records["config"].get("proximal-mu", 0.0)
+        weights, loss = node.train(weights, round_of(message), proximal)
+        metrics = MetricRecord({WEIGHT: len(node.labels), "train_loss": loss})
+        return Message(RecordDict({"arrays": ArrayRecord(weights), "metrics": metrics}), reply_to=message)
+
+    return app
+
+
+def _private_sampler() -> Sampler | None:
+    if current.get() is None:
+        return None
+    from fedfilter.privacy.node_round import take_sampler  # Opacus loads only on a private node
+
+    return take_sampler()

@@ -1,0 +1,74 @@
+"""Ways to connect a ServerApp to simulated ClientApps."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedfilter.errors import NothingLeftError
+from fedfilter.flower.client import Node, client_app
+from fedfilter.flower.server import quiet_flower
+
+PARTITION = "partition-id"
+RUN_ID = 1
+SITTING_OUT = "sitting out"
+
+
+class OrderedGrid(Grid):
+    """The part of a Grid that strategies use. Replies come in a fixed order, since order changes a float sum."""
+
+    def __init__(
+        self, node_ids: Callable[[], Iterable[int]], exchange: Callable[[list[Message]], Iterable[Message]]
+    ) -> None:
+        self._node_ids, self._exchange = node_ids, exchange
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._node_ids()
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return sorted(self._exchange(list(messages)), key=_content)
+
+    def _unused(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("strategies use only get_node_ids and send_and_receive")
+
+    set_run = create_message = push_messages = pull_messages = _unused
+    run = property(_unused)  # type: ignore[assignment]
+
+
+def server_app(main: Callable[[Grid], None]) -> ServerApp:
+    app = ServerApp()
+    app.main()(lambda grid, context: main(grid))
+    return app
+
+
+def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Sequence[Any]) -> None:
+    """In this process. A fault in a client is raised here, not turned into a reply that FedAvg would skip."""
+    # Flower can build a Message only inside a task, which it marks on this private class.
+    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
+    first = SUPERLINK_NODE_ID + 1
+    contexts = {first + n: Context(RUN_ID, first + n, {PARTITION: n}, RecordDict(), {}) for n in range(len(nodes))}
+    client = client_app(lambda context: nodes[int(context.node_config[PARTITION])], [may_sit_out, *mods])
+
+    def deliver(message: Message) -> Message:
+        return client(copy.deepcopy(message), contexts[message.metadata.dst_node_id])
+
+    grid = OrderedGrid(lambda: contexts, lambda messages: map(deliver, messages))
+    with quiet_flower():
+        server_app(main)(grid, Context(RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
+
+
+def may_sit_out(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
+    """A mod that sends the error reply that a SuperNode would send."""
+    try:
+        return call_next(message, context)
+    except NothingLeftError:
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, SITTING_OUT), reply_to=message)
+
+
+def _content(reply: Message) -> Sequence[bytes]:
+    records = reply.content.array_records.values() if reply.has_content() else ()
+    return [array.data for record in records for array in record.values()]

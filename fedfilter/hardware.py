@@ -1,0 +1,28 @@
+"""Which device and precision the networks run in."""
+
+import os
+from functools import cache
+
+import torch
+
+from fedfilter.errors import FedFilterError
+
+
+@cache
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def mixed_precision() -> torch.autocast:
+    """bfloat16 where the hardware has it, since emulating it is slower than float32."""
+    choice = os.environ.get("FEDFILTER_PRECISION") or ("bfloat16" if _has_bfloat16() else "float32")
+    if choice not in ("bfloat16", "float32"):
+        raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16 or float32, or unset it.")
+    return torch.autocast(device().type, torch.bfloat16, enabled=choice == "bfloat16")
+
+
+@cache
+def _has_bfloat16() -> bool:
+    if device().type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())

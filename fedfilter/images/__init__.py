@@ -1,0 +1,1 @@
+"""Folders, arrays and Datasets as one image collection; named data sets; mixtures."""

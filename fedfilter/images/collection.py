@@ -1,0 +1,132 @@
+"""The one image collection that every kind of input becomes."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fedfilter.arrays import Ints, Mask, Pixels
+from fedfilter.errors import FedFilterError
+from fedfilter.images.decode import is_file, to_pixels, to_rgb
+
+T = TypeVar("T")
+NO_LABEL = -1
+MAX_DECODERS = 4  # each may hold one full-size image
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """Items that are fetched one at a time: item i is `fetch(keys[i])`."""
+
+    fetch: Callable[[int], Any]
+    keys: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.fetch(self.keys[index])
+
+
+def pick(items: Any, index: Ints) -> Any:
+    """The rows `index` of a list, tuple, array, tensor, data frame or `Lazy`, as the same kind."""
+    if isinstance(items, Lazy):
+        return Lazy(items.fetch, pick(items.keys, index))
+    if isinstance(items, np.ndarray | torch.Tensor):
+        return items[index]
+    if hasattr(items, "iloc"):
+        return items.iloc[index]
+    rows = [items[i] for i in index.tolist()]
+    return tuple(rows) if isinstance(items, tuple) else rows
+
+
+@dataclass(frozen=True)
+class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
+    """Images that are decoded only when asked for. Also a Dataset of (PIL image, label)."""
+
+    items: Any
+    """Indexable: paths, encoded bytes, PIL images, arrays or tensors."""
+    targets: Ints
+    """One integer per image, or `NO_LABEL`."""
+    classes: tuple[str, ...] | None = None
+    """The names behind `targets`, where they are known."""
+    paths: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.targets) != len(self.items):
+            raise FedFilterError(
+                f"there are {len(self.items)} images but {len(self.targets)} labels. Pass one label per image."
+            )
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> tuple[Image.Image | None, int]:
+        return to_rgb(self.items[index]), int(self.targets[index])
+
+    def take(self, index: Ints) -> "Images":
+        paths = self.paths and pick(self.paths, index)
+        return replace(self, items=pick(self.items, index), targets=self.targets[index], paths=paths)
+
+    def unlabelled(self) -> "Images":
+        return replace(self, targets=np.full(len(self), NO_LABEL), classes=None)
+
+    def label_names(self) -> list[str]:
+        """Each image's label as text; empty where there is none."""
+        return [
+            "" if label == NO_LABEL else self.classes[label] if self.classes else str(label)
+            for label in self.targets.tolist()
+        ]
+
+    def pixels(self, side: int) -> tuple[Pixels, Mask]:
+        """All images as one N×side×side×3 array, and which of them could be read."""
+        decoded = self._each(lambda raw: to_pixels(raw, side))
+        pixels = np.zeros((len(self), side, side, 3), np.uint8)
+        for row, image in enumerate(decoded):
+            if image is not None:
+                pixels[row] = image
+        return pixels, np.array([image is not None for image in decoded], bool)
+
+    def digests(self, side: int) -> list[bytes]:
+        """A hash of each image's content, which for a file needs no decoding. Empty if unreadable."""
+        return self._each(lambda raw: _digest(raw, side))
+
+    def usual_size(self) -> tuple[int, int]:
+        """The median width and height of a sample of the images; (1, 1) if none can be read."""
+        sample = self.take(np.unique(np.linspace(0, len(self) - 1, min(len(self), 25)).astype(int)))
+        width, height = np.median([size for size in sample._each(_size) if size] or [(1, 1)], axis=0)
+        return round(width), round(height)
+
+    def _each(self, work: Callable[[Any], T]) -> list[T]:
+        def run(rows: Ints) -> list[T]:
+            return [work(self.items[row]) for row in rows.tolist()]
+
+        rows = np.arange(len(self))
+        if isinstance(self.items, np.ndarray | torch.Tensor):
+            return run(rows)
+        workers = min(torch.get_num_threads(), MAX_DECODERS)
+        with ThreadPoolExecutor(workers) as pool:
+            return [result for part in pool.map(run, np.array_split(rows, 4 * workers)) for result in part]
+
+
+def _size(raw: Any) -> tuple[int, int] | None:
+    image = to_rgb(raw)
+    return image.size if image else None
+
+
+def _digest(raw: Any, side: int) -> bytes:
+    if is_file(raw):
+        try:
+            with open(raw, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError:
+            return b""
+    if isinstance(raw, bytes):
+        return hashlib.sha256(raw).digest()
+    pixels = to_pixels(raw, side)
+    return b"" if pixels is None else hashlib.sha256(pixels.tobytes()).digest()

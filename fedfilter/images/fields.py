@@ -1,0 +1,85 @@
+"""Which part of a Dataset's item is the image, and which the label."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fedfilter.errors import FedFilterError
+from fedfilter.images.decode import is_file
+from fedfilter.images.folder import is_image
+from fedfilter.images.labels import single_label
+
+Field = str | int | Callable[[Any], Any] | Sequence[Any] | np.ndarray | None
+"""A column's name or position, a function of the item, or a list parallel to the data."""
+
+LABEL_NAMES = frozenset({"label", "labels", "target", "targets", "y", "class", "category"})
+NOT_IMAGE_NAMES = LABEL_NAMES | {"mask", "seg", "segmentation", "annotation"}
+BOOKKEEPING_NAMES = frozenset(
+    {"id", "idx", "index", "path", "file", "filename", "file_name", "name", "width", "height"}
+)
+
+
+def is_parallel(field: Field) -> bool:
+    return field is not None and not isinstance(field, str | int) and not callable(field)
+
+
+def looks_like_image(value: Any) -> bool:
+    if is_file(value):
+        return is_image(Path(value))
+    if isinstance(value, list):  # Hugging Face holds arrays as nested lists
+        return bool(value) and isinstance(value[0], list)
+    return isinstance(value, Image.Image | bytes) or getattr(value, "ndim", 0) >= 2
+
+
+def image_key(item: Any) -> str | int | None:
+    """Where the image is: first in a tuple, the only image in a dict, or (None) the item itself."""
+    if not isinstance(item, Mapping):
+        return 0 if _is_record(item) else None
+    keys = [key for key, value in item.items() if looks_like_image(value) and str(key).lower() not in NOT_IMAGE_NAMES]
+    decoded = [key for key in keys if not is_file(item[key])]
+    return _only(decoded or keys, "image", item)
+
+
+def label_key(item: Any) -> str | int | None:
+    """Where the label is: second in a tuple, the only candidate in a dict, or (None) nowhere."""
+    if not isinstance(item, Mapping):
+        return 1 if _is_record(item) and len(item) > 1 else None
+    named = [key for key in item if str(key).lower() in LABEL_NAMES]
+    possible = [
+        key
+        for key, value in item.items()
+        if single_label(value) is not None
+        and not looks_like_image(value)
+        and str(key).lower() not in BOOKKEEPING_NAMES
+        and not str(key).lower().endswith("_id")
+    ]
+    return _only(named or possible, "label", item) if named or possible else None
+
+
+def getter(field: Any, item: Any, role: str) -> Callable[[Any], Any]:
+    """A function from an item to its `field`. `item` is an example, to check the field against."""
+    if field is None:
+        return lambda whole: whole
+    if callable(field):
+        return field  # type: ignore[no-any-return]
+    if field not in (keys := _keys(item)):
+        raise FedFilterError(f"{role}={field!r} is not in the data, whose items have {keys}. Pass one of those.")
+    return itemgetter(field)
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, tuple | list)
+
+
+def _keys(item: Any) -> list[Any]:
+    return list(item) if isinstance(item, Mapping) else list(range(len(item))) if _is_record(item) else []
+
+
+def _only(keys: list[str], role: str, item: Any) -> str:
+    if len(keys) != 1:
+        raise FedFilterError(f"cannot tell which of {keys or _keys(item)} is the {role}. Name it with {role}=.")
+    return keys[0]

@@ -1,0 +1,51 @@
+"""A Hugging Face Dataset, read by column and without its transform."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from fedfilter.errors import FedFilterError
+from fedfilter.images.collection import Images, Lazy
+from fedfilter.images.fields import Field, image_key, label_key
+from fedfilter.images.labels import labelled
+from fedfilter.images.torch_data import read_items
+
+
+def is_a(data: object, kind: str) -> bool:
+    """Whether `data` is a `datasets.<kind>`, without importing a package that may not be installed."""
+    return isinstance(data, getattr(sys.modules.get("datasets"), kind, ()))
+
+
+def only_split(splits: Any) -> Any:
+    if len(splits) != 1:
+        raise FedFilterError(f"this DatasetDict has the splits {list(splits)}. Pass one of them, as data['train'].")
+    return next(iter(splits.values()))
+
+
+def read_table(data: Any, image: Field, label: Field, classes: Sequence[str] | None) -> Images:
+    table = data.with_format(None)
+    if not len(table):
+        return labelled([], None)
+    pictures = [name for name, feature in table.features.items() if is_a(feature, "Image")]
+    example = table.remove_columns(pictures)[0] if len(pictures) < len(table.features) else {}
+    example |= dict.fromkeys(pictures, b"")
+    image = image_key(example) if image is None else image
+    label = label_key(example) if label is None else label
+
+    if isinstance(label, str) and label in example:
+        classes = getattr(table.features[label], "names", None) if classes is None else classes
+        label = None if label in pictures else table.select_columns([label])[:][label]
+    if isinstance(image, str) and image in pictures:
+        image = _files(table, image)
+    return read_items(table, image, [None] * len(table) if label is None else label, classes)
+
+
+def _files(table: Any, name: str) -> Any:
+    """An image column as encoded bytes or paths, so that it is decoded like any other file."""
+    column = table.select_columns([name]).cast_column(name, sys.modules["datasets"].Image(decode=False))
+
+    def fetch(row: int) -> Any:
+        stored = column[row][name]
+        return stored and (stored["bytes"] or stored["path"])
+
+    return Lazy(fetch, range(len(table)))

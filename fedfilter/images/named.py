@@ -1,0 +1,66 @@
+"""Data sets by name or path."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fedfilter.errors import FedFilterError, first_line
+from fedfilter.images.collection import Images
+from fedfilter.images.labels import labelled
+from fedfilter.images.sources import as_images
+from fedfilter.storage import data_folder
+
+DOWNLOADS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "fashionmnist": "FashionMNIST"}
+PHOTO_CROPS = 6000
+
+
+def open_data(name: str) -> tuple[Images, Images | None]:
+    """A data set's training images, and its test images if it has both."""
+    if name in ("digits", "photos"):
+        return _digits() if name == "digits" else _photos(), None
+    if name in DOWNLOADS:
+        files = [data_folder() / f"{name}_{part}.npz" for part in ("train", "test")]
+        parts = [as_images(file) for file in files if file.exists()] or _download(name, files)
+        return parts[0], parts[1] if len(parts) > 1 else None
+    if not Path(name).expanduser().exists():
+        raise FedFilterError(
+            f"{name} is neither a path nor a data set. Use a folder, an .npz, digits, photos, {', '.join(DOWNLOADS)}."
+        )
+    return as_images(name), None
+
+
+def _download(name: str, files: list[Path]) -> list[Images]:
+    import torchvision
+
+    kind = getattr(torchvision.datasets, DOWNLOADS[name])
+    try:
+        parts = [kind(data_folder(), train=train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        raise FedFilterError(
+            f"cannot download {name}: {first_line(error).rstrip(':')}. Save its images as x and its labels as y in "
+            f"{files[0]} and {files[1].name}, or set FEDFILTER_DATA to the folder that has them."
+        ) from error
+    return [labelled(np.asarray(part.data), part.targets, part.classes) for part in parts]
+
+
+def _digits() -> Images:
+    """scikit-learn's 1,797 handwritten digits of 8×8 pixels (Alpaydin and Kaynak, 1998)."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return labelled((digits.images * (255 / 16)).astype(np.uint8), digits.target)
+
+
+def _photos() -> Images:
+    """Crops of scikit-learn's two sample photographs, with random labels."""
+    from sklearn.datasets import load_sample_images
+
+    rng = np.random.default_rng(0)
+    photos = [Image.fromarray(photo) for photo in load_sample_images().images]
+    crops = []
+    for number in range(PHOTO_CROPS):
+        photo, side = photos[number % len(photos)], int(rng.integers(32, 128))
+        left, top = (int(rng.integers(length - side)) for length in photo.size)
+        crops.append(np.asarray(photo.resize((16, 16), Image.Resampling.BOX, (left, top, left + side, top + side))))
+    return labelled(np.stack(crops), rng.integers(1000, size=PHOTO_CROPS))

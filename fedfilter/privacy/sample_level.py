@@ -1,0 +1,88 @@
+"""DP-SGD on Opacus, with every figure taken from the public budget and not from the data's length."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from opacus.validators import ModuleValidator
+
+from fedfilter.errors import FedFilterError, first_line
+from fedfilter.privacy.budget import Budget
+from fedfilter.privacy.client_level import Arrays, fits
+from fedfilter.privacy.randomness import Randomness
+
+
+@dataclass(frozen=True)
+class PoissonSampler:
+    budget: Budget
+    randomness: Randomness
+
+    def batches(self, count: int) -> list[torch.Tensor]:
+        """A fixed number of batches, each of which takes each image with the same fixed chance. Some may be empty."""
+        draws = (self.randomness.uniform(count) for _ in range(self.budget.steps_per_epoch))
+        return [torch.nonzero(draw < self.budget.rate).flatten() for draw in draws]
+
+    def attach(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> tuple[torch.nn.Module, DPOptimizer]:
+        check_model(model)
+        hooked = GradSampleModule(model)
+        hooked.forbid_grad_accumulation()
+        return hooked, _Optimizer(optimizer, self.budget, self.randomness)
+
+    def precision(self) -> AbstractContextManager[object]:
+        """Full precision: Opacus multiplies stored activations by gradients, which must be of one type."""
+        return nullcontext()
+
+
+def check_model(model: torch.nn.Module) -> None:
+    """Running statistics would leave with the weights unnoised, even from a frozen layer."""
+    problems = [first_line(error) for error in ModuleValidator.validate(model.train())]
+    if any(getattr(layer, "track_running_stats", False) for layer in model.modules()):
+        problems.insert(0, "it keeps running statistics")
+    if problems:
+        raise FedFilterError(f"DP-SGD cannot train this model: {problems[0]}. Use opacus's ModuleValidator.fix(model).")
+
+
+def only_trained(sent: Arrays, trained: Arrays) -> dict[str, np.ndarray]:
+    """The model that was sent, with the weights that DP-SGD trained. Counters and any extra arrays stay behind."""
+    return {
+        key: trained[key].astype(value.dtype) if value.dtype.kind == "f" and fits(trained.get(key), value) else value
+        for key, value in sent.items()
+    }
+
+
+class _Optimizer(DPOptimizer):  # type: ignore[misc]
+    """Opacus's optimizer, with our randomness, and with no way for one image to turn the sum into NaN."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, budget: Budget, randomness: Randomness) -> None:
+        super().__init__(
+            optimizer,
+            noise_multiplier=budget.per_round.noise,
+            max_grad_norm=budget.clip,
+            expected_batch_size=min(budget.batch_size, budget.examples),
+        )
+        self.randomness = randomness
+        self.steps_left = budget.per_round.steps
+
+    def clip_and_accumulate(self) -> None:
+        if not self.steps_left:
+            raise FedFilterError("this round's DP-SGD steps are used up. Step once for each batch of its loader.")
+        self.steps_left -= 1
+        gradients = [
+            sample.reshape(len(sample), p.numel()).float()
+            for p, sample in zip(self.params, self.grad_samples, strict=True)
+        ]
+        norms = torch.stack([gradient.norm(dim=1) for gradient in gradients]).norm(dim=0)
+        if not (finite := norms.isfinite()).all():
+            gradients, norms = [gradient[finite] for gradient in gradients], norms[finite]
+        factors = self.max_grad_norm / norms.clamp(min=self.max_grad_norm)
+        for parameter, gradient in zip(self.params, gradients, strict=True):
+            parameter.summed_grad = factors @ gradient
+
+    def add_noise(self) -> None:
+        total = torch.cat([parameter.summed_grad for parameter in self.params])
+        noised = total + self.noise_multiplier * self.max_grad_norm * self.randomness.normal(total.shape, total.device)
+        for parameter, part in zip(self.params, noised.split([p.numel() for p in self.params]), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))

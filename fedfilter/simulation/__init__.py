@@ -1,0 +1,1 @@
+"""Simulated federations: runs and sweeps."""

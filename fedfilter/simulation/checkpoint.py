@@ -1,0 +1,43 @@
+"""An arm's state after its latest round. The last one is the final model."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from fedfilter.arrays import Mask
+from fedfilter.errors import FedFilterError
+from fedfilter.storage import replacing
+
+
+@dataclass
+class Checkpoint:
+    weights: dict[str, torch.Tensor]
+    keep: list[Mask]
+    """What each client trains on."""
+    rounds: list[dict[str, Any]] = field(default_factory=list)
+
+    def write(self, path: Path) -> None:
+        """The file's tensors are the model's alone, so that `load_state_dict` takes them as they are."""
+        keep = ["".join(map(str, mask.astype(int).tolist())) for mask in self.keep]
+        metadata = {"rounds": json.dumps(self.rounds), "keep": json.dumps(keep)}
+        with replacing(path) as draft:
+            draft.write_bytes(save({name: value.contiguous() for name, value in self.weights.items()}, metadata))
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint | None":
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata()
+                weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            keep = [np.array(list(mask), str) == "1" for mask in json.loads(metadata["keep"])]
+            return cls(weights, keep, json.loads(metadata["rounds"]))
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise FedFilterError(f"{path} is damaged. Delete it, and that arm is trained again.") from error

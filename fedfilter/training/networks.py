@@ -1,0 +1,103 @@
+"""The trainable networks. Those for images take N×3×H×W in [0, 1]; all have `features` and a `head`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+GROUPS = 8
+
+
+class Classifier(nn.Module):
+    def __init__(self, features: nn.Module, width: int, classes: int, scale: float = 1.0) -> None:
+        super().__init__()
+        self.features = features
+        self.head = nn.Linear(width, classes)
+        self.scale = scale
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.features(batch))
+        return logits * self.scale
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Initialise networks from `seed`, and leave the caller's random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def cnn(classes: int, side: int, *, group_norm: bool = False) -> Classifier:
+    """Three convolutions and two linear layers. DP-SGD needs `group_norm`: BatchNorm mixes images."""
+    layers = [_stage(3, 32, group_norm), _stage(32, 64, group_norm), _stage(64, 128, group_norm)]
+    cells = -(-side // 8)
+    if cells > 4:
+        layers.append(nn.AvgPool2d(cells // 4))
+        cells //= cells // 4
+    hidden = nn.Linear(128 * cells**2, 128)
+    return Classifier(nn.Sequential(_Centre(), *layers, nn.Flatten(), hidden, nn.ReLU()), 128, classes)
+
+
+def resnet(classes: int, *, group_norm: bool = False) -> Classifier:
+    """A wide nine-layer residual network that starts near the identity. Call `whiten` before training."""
+    stem = nn.Conv2d(3, 24, 2, padding=1, bias=False).requires_grad_(False)
+    blocks = [_Block(24, 128, group_norm), _Block(128, 256, group_norm), _Block(256, 384, group_norm)]
+    network = Classifier(nn.Sequential(_Centre(), stem, nn.GELU(), *blocks, _GlobalMax()), 384, classes, 1 / 8)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and layer is not stem:
+            nn.init.dirac_(layer.weight.data[: layer.in_channels])
+    return network
+
+
+def probe(classes: int, width: int) -> Classifier:
+    """A linear head on frozen embeddings, starting from zero."""
+    network = Classifier(nn.LayerNorm(width, elementwise_affine=False), width, classes)
+    for parameter in network.parameters():
+        nn.init.zeros_(parameter)
+    return network
+
+
+@torch.no_grad()
+def whiten(network: Classifier, batch: torch.Tensor) -> None:
+    """Set a `resnet`'s frozen first layer to decorrelate the 2×2 patches of `batch`, with both signs."""
+    patches = nn.functional.unfold(_Centre()(batch), 2).transpose(1, 2).flatten(0, 1)
+    variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+    filters = (directions / (variances + 5e-4).sqrt()).T.view(12, 3, 2, 2)
+    network.get_parameter("features.1.weight").copy_(torch.cat([filters, -filters]))
+
+
+def _norm(width: int, group_norm: bool) -> nn.Module:
+    return nn.GroupNorm(GROUPS, width) if group_norm else nn.BatchNorm2d(width, momentum=0.2)
+
+
+def _stage(inputs: int, outputs: int, group_norm: bool) -> nn.Module:
+    """Pooling comes first, which spares the other layers three quarters of their work."""
+    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.MaxPool2d(2, ceil_mode=True), _norm(outputs, group_norm), nn.ReLU())
+
+
+class _Centre(nn.Module):
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch * 4 - 2
+
+
+class _GlobalMax(nn.Module):
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch.amax((2, 3))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, width: int, group_norm: bool) -> None:
+        super().__init__()
+        self.entry = nn.Sequential(
+            nn.Conv2d(inputs, width, 3, padding=1, bias=False), nn.MaxPool2d(2), _norm(width, group_norm), nn.GELU()
+        )
+        self.branch = nn.Sequential()
+        for _ in range(2):
+            self.branch.extend([nn.Conv2d(width, width, 3, padding=1, bias=False), _norm(width, group_norm), nn.GELU()])
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        entered: torch.Tensor = self.entry(batch)
+        return entered + self.branch(entered)  # type: ignore[no-any-return]

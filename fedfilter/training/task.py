@@ -1,0 +1,54 @@
+"""What a federation trains: the model, and the form that its inputs take."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+
+from fedfilter.config import Train
+from fedfilter.config_files import import_named
+from fedfilter.encoders.backbones import open_encoder
+from fedfilter.images.collection import Images
+from fedfilter.training import networks
+
+_encoder = cache(open_encoder)
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Train
+    classes: int
+    side: int
+    group_norm: bool = False
+    seed: int = 0
+
+    def model(self, weights: dict[str, torch.Tensor] | None = None) -> torch.nn.Module:
+        """The model with `weights`, or as the seed initialises it."""
+        with networks.seeded(self.seed):
+            match self.train.model:
+                case "cnn":
+                    model: torch.nn.Module = networks.cnn(self.classes, self.side, group_norm=self.group_norm)
+                case "resnet":
+                    model = networks.resnet(self.classes, group_norm=self.group_norm)
+                case "probe":
+                    width = weights["head.weight"].shape[1] if weights else _encoder(self.train.encoder).spec["width"]
+                    model = networks.probe(self.classes, width)
+                case path:
+                    model = import_named(path)(self.classes, self.side)
+        if weights:
+            model.load_state_dict(weights)
+        return model
+
+    def inputs(self, images: Images) -> torch.Tensor:
+        """Embeddings for `probe`; N×side×side×3 bytes for every other model."""
+        if self.train.model == "probe":
+            return torch.from_numpy(_encoder(self.train.encoder).embed(images, self.side)[0])
+        if getattr(images.items, "shape", ())[1:] == (self.side, self.side, 3) and images.items.dtype == np.uint8:
+            return torch.from_numpy(images.items)
+        return torch.from_numpy(images.pixels(self.side)[0])
+
+
+def derived_seed(*parts: int) -> int:
+    """An independent seed for each combination of a run's seed, a client, a round and so on."""
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
