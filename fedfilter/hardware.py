@@ -1,9 +1,12 @@
 """Which device and precision the networks run in."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from fedfilter.errors import FedFilterError
 
@@ -19,6 +22,18 @@ def mixed_precision() -> torch.autocast:
     if choice not in ("bfloat16", "float32"):
         raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16 or float32, or unset it.")
     return torch.autocast(device().type, torch.bfloat16, enabled=choice == "bfloat16")
+
+
+@contextmanager
+def idle_blas() -> Iterator[None]:
+    """Hold numpy's and scipy's BLAS to one thread. Their workers spin after each call, and starve torch and faiss."""
+    with _blas_pools().limit(limits=1):
+        yield
+
+
+@cache
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(threading_layer="pthreads")
 
 
 @cache

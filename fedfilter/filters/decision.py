@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.conformal import conformal_p_values
@@ -14,7 +14,8 @@ from fedfilter.filters.islands import junk_islands
 from fedfilter.filters.label_mixture import explain_labels
 from fedfilter.images.collection import NO_LABEL
 
-PER_IMAGE_LOSS = 0.03
+PER_IMAGE_LOSS = 0.025
+TEMPERING = 0.3
 NOVEL = 2.0  # standard deviations past which an image, judged alone, counts as foreign
 DOUBT_WEIGHT = 0.2
 ISLAND_BAND = 1e-3  # the top of the range of scores, which only islands reach
@@ -22,6 +23,7 @@ ISLAND_BAND = 1e-3  # the top of the range of scores, which only islands reach
 ROW = np.dtype(
     [
         ("junk", float),  # the chance of being junk
+        ("risk", float),  # the same, tempered; the rule decides on this
         ("score", float),
         ("p_value", float),
         ("foreign", float),  # the chance of not being drawn like the reference, good or not
@@ -55,11 +57,11 @@ def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bo
     if per_image:
         # Alone, an image says nothing of how much junk there is: the odds are even where good images become rare.
         even = np.where(has_label, *np.quantile(usual, 1 - PER_IMAGE_LOSS, axis=1))
-        rows["junk"] = rows["score"] = expit(suspicion - even)
+        rows["junk"] = rows["risk"] = rows["score"] = expit(suspicion - even)
     else:
         rows["island"] = junk_islands(evidence, labels, baseline)
         rest = rows["island"] == 0
-        rows["junk"], rows["score"] = 1, 1 - ISLAND_BAND * expit(-suspicion)
+        rows["junk"], rows["risk"], rows["score"] = 1, 1, 1 - ISLAND_BAND * expit(-suspicion)
         rows["wrong_label"] &= rest
         if rest.any():
             rows[rest], unsettled = _judge_mainland(rows[rest], evidence.take(rest), labels[rest], baseline)
@@ -80,7 +82,7 @@ def _crowding(evidence: Evidence, baseline: Baseline) -> tuple[Floats | int, Flo
 
 
 def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline: Baseline) -> tuple[np.ndarray, bool]:
-    foreign = foreignness(evidence, baseline)
+    foreign = foreignness(evidence, labels, baseline)
     rows["junk"], rows["foreign"] = foreign.junk, foreign.chance
     doubt, belief = foreign.log_odds.copy(), foreign.belief
     if evidence.logits is not None and (known := labels != NO_LABEL).any():
@@ -90,6 +92,16 @@ def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline
             rows["wrong_label"][known] = found.wrong_label > found.off_topic
         doubt[known] -= np.log(label_chance(evidence.logits[known], labels[known])) / 2
         belief = max(belief, found.belief)
+    risk = rows["risk"] = _tempered(rows["junk"])
     # A foreign image that only its label spares, such as a wolf filed as a dog, ranks above the other kept ones.
-    rows["score"] = (1 - ISLAND_BAND) * (rows["junk"] + (1 - rows["junk"]) * DOUBT_WEIGHT * expit(doubt / 2))
+    rows["score"] = (1 - ISLAND_BAND) * (risk + (1 - risk) * DOUBT_WEIGHT * expit(doubt / 2))
     return rows, belief > 0.2
+
+
+def _tempered(junk: Floats) -> Floats:
+    """Weaken the client's prior odds, or a client with mostly junk would lose its few good images with it.
+
+    Rare junk is pursued a little harder in turn.
+    """
+    factor = np.exp(-TEMPERING * logit(np.clip(junk.mean(), 0.05, 0.95)))
+    return np.asarray(factor * junk / (factor * junk + 1 - junk))

@@ -21,6 +21,7 @@ from fedfilter.filters.renumbering import Sightings
 from fedfilter.filters.result import LISTED, OFF_TOPIC, UNREADABLE, WRONG_LABEL, Result, Summary
 from fedfilter.filters.rule import keeps
 from fedfilter.filters.stage import Batch, Stage
+from fedfilter.hardware import idle_blas
 from fedfilter.images.collection import NO_LABEL, Images
 from fedfilter.images.decode import is_file
 from fedfilter.images.fields import Field
@@ -146,12 +147,14 @@ class Filter:
             )
         return rule.model_copy(update={"per_image": private_round.decides_per_image(rule.per_image)})
 
+    @idle_blas()
     def _judge(self, images: Images, rule: Rule, sightings: Sightings) -> tuple[np.ndarray, np.ndarray]:
         batch, position = Batch.of(images, self.side)
         exacting = rule.per_image or rule.max_good_dropped or rule.threshold != "adaptive" or len(batch) < cascade.SMALL
         stages = self.stages[-1:] if exacting else self.stages
         rows, readable = np.zeros(len(batch), ROW), np.zeros(len(batch), bool)
-        rows["junk"], rows["score"], rows["p_value"] = 1, 1, 1 / (1 + stages[-1].scorer.held_out.sum())
+        rows["junk"] = rows["risk"] = rows["score"] = 1
+        rows["p_value"] = 1 / (1 + stages[-1].scorer.held_out.sum())
         with progress.bar("Screening", len(batch)) as advance:
             for block in np.array_split(np.arange(len(batch)), len(batch) // BLOCK + 1):
                 embeddings, readable[block] = batch.take(block).embed(stages[0].encoders)

@@ -18,6 +18,7 @@ from fedfilter.filters.method import Fitted, Request
 from fedfilter.filters.msp import fit_msp
 from fedfilter.filters.own_method import fit_own
 from fedfilter.filters.reference import require_enough
+from fedfilter.hardware import idle_blas
 from fedfilter.images.fields import Field
 from fedfilter.images.sources import as_images
 
@@ -30,6 +31,7 @@ METHODS: dict[str, Callable[[Request], Fitted]] = {
 
 
 @confidential()
+@idle_blas()
 def fit(
     reference: Any,
     method: str = "auto",

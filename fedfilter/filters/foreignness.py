@@ -11,9 +11,10 @@ from fedfilter.filters.evidence import NOVELTY_WEIGHTS, Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest, tightness
 from fedfilter.filters.islands import shows_nothing
 from fedfilter.filters.optimise import maximise, tensor
+from fedfilter.images.collection import NO_LABEL
 
 SURPRISE = 5.0  # log-likelihood that the foreign part must gain to be believed at even odds
-LANDMARKS = 1200
+LANDMARKS = (500, 1200)
 POOL_RIDGE = 1.0
 POOL_WEIGHTS = np.array([1.0, 0.5])
 TAME = 4.0
@@ -50,7 +51,7 @@ class Foreignness:
         return np.asarray(self.chance * (1 - self.drift))
 
 
-def foreignness(evidence: Evidence, baseline: Baseline) -> Foreignness:
+def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreignness:
     """Fit p_client(x) / p_reference(x) = π₀ + exp(b + w·φ(x)) by telling the two samples apart.
 
     The second term is the foreign part. The reference is weighted to the client's class mix, in two passes,
@@ -64,9 +65,14 @@ def foreignness(evidence: Evidence, baseline: Baseline) -> Foreignness:
         ridge, crowding = _crowding(reference.points, evidence.points, features[:, 1])
         features, prior = np.column_stack([features, crowding]), np.concatenate([prior, POOL_WEIGHTS])
 
+    groups = None
+    if (labels != NO_LABEL).all():
+        groups = baseline.labels[rows], labels
+    elif reference.groups is not None and evidence.groups is not None:
+        groups = reference.groups, evidence.groups
     typical = np.ones(len(evidence))
     for _ in range(2):
-        weights = _matched_weights(reference, evidence, typical)
+        weights = _matched_weights(*groups, typical) if groups else np.full(size, 1 / size)
         scaled = _standardised(features, weights)
         log_odds, gain = _fit_ratio(scaled, weights, prior)
         belief = float(expit(gain - SURPRISE))
@@ -80,20 +86,18 @@ def foreignness(evidence: Evidence, baseline: Baseline) -> Foreignness:
 def _crowding(reference: Floats, client: Floats, distance: Floats) -> tuple[KernelRidge, Floats]:
     """Two measures of how far the client's other images outnumber the reference around each image."""
     points = np.concatenate([reference, client])
-    ridge = KernelRidge(points, points[np.random.default_rng(0).permutation(len(points))[:LANDMARKS]], POOL_RIDGE)
+    landmarks = np.random.default_rng(0).permutation(len(points))[: np.clip(2 * len(client), *LANDMARKS)]
+    ridge = KernelRidge(points, points[landmarks], POOL_RIDGE)
     is_client = np.arange(len(points))[:, None] >= len(reference)
     k = min(10, len(client) - 1)
     inside = np.concatenate([nearest(reference, client, k)[0], nearest(client, client, k, own=True)[0]])
     return ridge, np.column_stack([ridge.leave_one_out(is_client - is_client.mean()), tightness(distance, inside)])
 
 
-def _matched_weights(reference: Evidence, client: Evidence, typical: Floats) -> Floats:
+def _matched_weights(reference: Ints, client: Ints, typical: Floats) -> Floats:
     """Weights for the reference that give it the class mix of the client's typical images. They sum to 1."""
-    if reference.groups is None or client.groups is None:
-        return np.full(len(reference), 1 / len(reference))
-    count = max(reference.groups.max(), client.groups.max()) + 1
-    wanted, present = np.bincount(client.groups, typical, count), np.bincount(reference.groups, minlength=count)
-    weights = wanted[reference.groups] / present[reference.groups] + 2 / len(reference)
+    wanted = np.bincount(client, typical, reference.max() + 1)
+    weights = wanted[reference] / np.bincount(reference)[reference] + 2 / len(reference)
     return np.asarray(weights / weights.sum())
 
 

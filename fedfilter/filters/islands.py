@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fedfilter.arrays import Floats, Ints
+from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.filters.evidence import Baseline, Evidence
-from fedfilter.filters.geometry import nearest
+from fedfilter.filters.geometry import KernelRidge, nearest
 from fedfilter.images.collection import NO_LABEL
 
 MIN_SIZE = 4
@@ -21,6 +21,8 @@ MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
 MIN_AGREEMENT = 0.25  # as a share of the reference's κ
 EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
+SAMPLE = 1000
+STRAGGLER = 0.5
 ONE_LABEL = 0.8
 VARIED = 0.2  # two labels drawn at random are the same less often than this
 
@@ -37,9 +39,9 @@ def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
     for number, (rows, own) in enumerate(islands, 1):
         numbers[rows] = number * _is_junk(own, labels[rows], baseline, may_be_burst=len(rows) <= 2 * burst)
     if (junk := numbers > 0).any():
-        # Stragglers: images much closer to the junk than to the reference, and images farther out than any of its own.
-        distances, neighbours = nearest(evidence.points[~junk], evidence.points[junk], 3)
-        numbers[~junk] = numbers[junk][neighbours[:, 0]] * (distances.mean(1) < LINK * reach[~junk])
+        # Stragglers: images that look more like the junk than like the rest, and images farther out than any of the reference.
+        stray = ~junk & (_likeness(evidence.points, junk, baseline) > STRAGGLER)
+        numbers[stray] = numbers[junk][nearest(evidence.points[stray], evidence.points[junk], 1)[1][:, 0]]
         edge = np.quantile(baseline.evidence.novelty, EDGE, axis=0).diagonal()
         beyond = (numbers == 0) & (evidence.novelty > edge).all(1)
         if beyond.any() and _is_junk(evidence.take(beyond), labels[beyond], baseline, may_be_burst=False):
@@ -68,6 +70,19 @@ def _islands(points: Floats, reach: Floats, references: int) -> list[Ints]:
     return [
         rows for rows in found if len(rows) >= MIN_LABELS or distances[rows, :3].mean() < TIGHT * reach[rows].mean()
     ]
+
+
+def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
+    """Regress being in a junk island on position, over the client and some of the reference, with both sides of one weight."""
+    assert baseline.evidence.points is not None
+    reference, members = baseline.evidence.points[:SAMPLE], points[junk][:SAMPLE]
+    repeats = max(1, len(reference) // (2 * len(members)))
+    pool = np.concatenate([points[~junk], reference, members.repeat(repeats, axis=0)])
+    ridge = KernelRidge(pool, np.concatenate([members[:150], reference[:150], points[~junk][:150]]), 1.0)
+    is_junk = np.arange(len(pool))[:, None] >= (~junk).sum() + len(reference)
+    likeness = np.ones(len(points))
+    likeness[~junk] = ridge.leave_one_out(is_junk)[: (~junk).sum(), 0]
+    return likeness
 
 
 def _is_junk(island: Evidence, labels: Ints, baseline: Baseline, *, may_be_burst: bool) -> bool:

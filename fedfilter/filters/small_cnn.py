@@ -9,6 +9,7 @@ from torch import nn
 from fedfilter import progress
 from fedfilter.config import Recipe
 from fedfilter.encoders.encoder import Encoder, fingerprint
+from fedfilter.filters.layer_summary import WIDTH, LayerSummary
 from fedfilter.filters.stage import Batch
 from fedfilter.training import networks
 from fedfilter.training.loop import predict, train
@@ -17,9 +18,6 @@ SIDE = 32
 EPOCHS = 12
 BATCH_SIZE = 64
 MIN_STEPS = 150  # a small reference gets more epochs
-LAYER_WIDTHS = (32, 64, 128, 128)
-HIDDEN_WEIGHT = 2.0
-OFFSET = 6.0
 
 
 def train_cnn(
@@ -31,15 +29,15 @@ def train_cnn(
     recipe = Recipe(epochs=epochs, batch_size=BATCH_SIZE, shift=0 if logits else anchors.side // 16)
     spec = {"kind": "cnn", "size": anchors.side, "classes": classes, "logits": logits}
     network = _build(spec, seed)
-    classifier = network.classifier if isinstance(network, _Summary) else network
+    classifier = network.classifier if isinstance(network, LayerSummary) else network
     with progress.bar("Training the filter", epochs) as advance:
         losses = train(
             classifier, pixels, torch.from_numpy(anchors.labels), recipe, seed=seed, on_epoch=lambda: advance(1)
         )
-    if isinstance(network, _Summary):
+    if isinstance(network, LayerSummary):
         network.standardise(predict(network, pixels[:2000])[:, :-1])
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    spec |= {"width": classes if logits else sum(LAYER_WIDTHS) + 1, "fingerprint": fingerprint(str(spec), weights)}
+    spec |= {"width": classes if logits else WIDTH, "fingerprint": fingerprint(str(spec), weights)}
     return cnn_encoder(spec, weights), losses
 
 
@@ -55,36 +53,4 @@ def cnn_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) ->
 def _build(spec: Mapping[str, Any], seed: int = 0) -> nn.Module:
     with networks.seeded(seed):
         classifier = networks.cnn(spec["classes"], spec["size"])
-    return classifier if spec["logits"] else _Summary(classifier)
-
-
-class _Summary(nn.Module):
-    """Each convolution's mean activations, which notice another kind of image, and the hidden layer, which knows the class.
-
-    A last, constant coordinate keeps the distance from the reference's mean through the probe's normalisation.
-    """
-
-    mean: torch.Tensor
-    scale: torch.Tensor
-
-    def __init__(self, classifier: networks.Classifier) -> None:
-        super().__init__()
-        self.classifier = classifier
-        self.register_buffer("mean", torch.zeros(sum(LAYER_WIDTHS)))
-        self.register_buffer("scale", torch.ones(sum(LAYER_WIDTHS)))
-
-    def standardise(self, outputs: torch.Tensor) -> None:
-        scales = [
-            1 / (layer.var(0).sum().sqrt() + 1e-6).expand(layer.shape[1]) for layer in outputs.split(LAYER_WIDTHS, 1)
-        ]
-        self.mean.copy_(outputs.mean(0))
-        self.scale.copy_(torch.cat([*scales[:-1], HIDDEN_WEIGHT * scales[-1]]))
-
-    def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        layers = []
-        for layer in self.classifier.features.children():
-            batch = layer(batch)
-            if isinstance(layer, nn.Sequential):
-                layers.append(batch.mean((2, 3)).float().sqrt())
-        summary = (torch.cat([*layers, batch.float()], 1) - self.mean) * self.scale
-        return nn.functional.pad(summary, (0, 1), value=OFFSET)
+    return classifier if spec["logits"] else LayerSummary(classifier)

@@ -1,0 +1,56 @@
+"""The embedding that `fast` takes from the small CNN."""
+
+import torch
+from torch import nn
+
+from fedfilter.training.networks import Classifier
+
+EDGE_SCALES = (0.004, 0.016, 0.064, 0.25)
+TONES = 11
+WIDTHS = (4 * len(EDGE_SCALES) + TONES, 32, 64, 128, 128)
+WEIGHTS = (2, 1, 1, 1, 2)
+WIDTH = sum(WIDTHS) + 1
+OFFSET = 10.0
+
+
+class LayerSummary(nn.Module):
+    """Statistics of the pixels and of each convolution, which notice another kind of image, then the hidden layer.
+
+    A last, constant coordinate carries the distance from the reference's mean through the probe's normalisation.
+    """
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.register_buffer("mean", torch.zeros(sum(WIDTHS)))
+        self.register_buffer("scale", torch.ones(sum(WIDTHS)))
+
+    def standardise(self, outputs: torch.Tensor) -> None:
+        """Centre each part on these outputs, and give it its weight."""
+        spreads = [part.var(0).sum().sqrt().expand(part.shape[1]) + 1e-6 for part in outputs.split(WIDTHS, 1)]
+        self.mean.copy_(outputs.mean(0))
+        self.scale.copy_(torch.cat([weight / spread for weight, spread in zip(WEIGHTS, spreads, strict=True)]))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        parts = [pixel_statistics(batch)]
+        for layer in self.classifier.features.children():
+            batch = layer(batch)
+            if isinstance(layer, nn.Sequential):
+                parts.append(batch.mean((2, 3)).float().sqrt())
+        summary = (torch.cat([*parts, batch.float()], 1) - self.mean) * self.scale
+        return nn.functional.pad(summary, (0, 1), value=OFFSET)
+
+
+def pixel_statistics(batch: torch.Tensor) -> torch.Tensor:
+    """Soft histograms of edge strength, at two distances and in both directions, and of standardised brightness."""
+    gray = batch.sum(1) / 3
+    scales = gray.new_tensor(EDGE_SCALES)[:, None]
+    steps = [view[:, gap:] - view[:, :-gap] for gap in (1, 4) for view in (gray, gray.transpose(1, 2))]
+    edges = [(size / (size + scales)).mean(2) for size in (step.abs().flatten(1)[:, None] for step in steps)]
+    values = gray.flatten(1)[:, None]
+    tones = (values - values.mean(2, keepdim=True)) / (values.std(2, keepdim=True) + 0.01)
+    centres = torch.linspace(-2.5, 2.5, TONES, device=batch.device)[:, None]
+    return torch.cat([*edges, (tones - centres).square_().clamp_(max=10).mul_(-4).exp_().mean(2)], 1)
