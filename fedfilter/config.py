@@ -17,13 +17,18 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _number(value: Any) -> Any:
+    """pydantic would take true for 1."""
+    return str(value) if isinstance(value, bool) else value
+
+
 def _importable(name: str, built_in: tuple[str, ...], key: str) -> None:
     if name not in built_in and ":" not in name:
         raise ValueError(f"{key} is {name!r}. Use one of {', '.join(built_in)}, or an import path like module:name")
 
 
-Count = Annotated[int, Field(ge=1)]
-Amount = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
+Amount = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]

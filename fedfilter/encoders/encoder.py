@@ -66,7 +66,8 @@ class Encoder:
                 stored = np.frombuffer(b"".join(known.get(key, b"") for key in keys), np.float16)
                 vectors[rows], readable[rows] = stored.reshape(-1, vectors.shape[1]), True
                 advance(len(chunk))
-        log.debug("embedded %d of %d images", computed, len(images))
+        if computed:
+            log.info("fedfilter: embedded %d new images", computed)
         return vectors, readable
 
     @torch.inference_mode()

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fedfilter.arrays import Floats, Ints
+from fedfilter.filters.agreement import recentred
 from fedfilter.filters.conformal import conformal_p_values
-from fedfilter.filters.evidence import Baseline, Evidence, label_chance
+from fedfilter.filters.doubt import doubt
+from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.foreignness import foreignness
 from fedfilter.filters.geometry import nearest, tightness
 from fedfilter.filters.islands import junk_islands
@@ -17,7 +19,6 @@ from fedfilter.images.collection import NO_LABEL
 PER_IMAGE_LOSS = 0.025
 TEMPERING = 0.3
 NOVEL = 2.0  # standard deviations past which an image, judged alone, counts as foreign
-DOUBT_WEIGHT = 0.2
 ISLAND_BAND = 1e-3  # the top of the range of scores, which only islands reach
 
 ROW = np.dtype(
@@ -84,17 +85,17 @@ def _crowding(evidence: Evidence, baseline: Baseline) -> tuple[Floats | int, Flo
 def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline: Baseline) -> tuple[np.ndarray, bool]:
     foreign = foreignness(evidence, labels, baseline)
     rows["junk"], rows["foreign"] = foreign.junk, foreign.chance
-    doubt, belief = foreign.log_odds.copy(), foreign.belief
+    belief = foreign.belief
     if evidence.logits is not None and (known := labels != NO_LABEL).any():
+        if foreign.drift > 0.5:
+            evidence = recentred(evidence, labels, baseline) or evidence
         found = explain_labels(evidence, labels, foreign, baseline)
         rows["junk"][known] = found.wrong_label + found.off_topic
         if foreign.belief > 0.5:  # else the two kinds of junk are told apart only by each image's own novelty
             rows["wrong_label"][known] = found.wrong_label > found.off_topic
-        doubt[known] -= np.log(label_chance(evidence.logits[known], labels[known])) / 2
         belief = max(belief, found.belief)
-    risk = rows["risk"] = _tempered(rows["junk"])
-    # A foreign image that only its label spares, such as a wolf filed as a dog, ranks above the other kept ones.
-    rows["score"] = (1 - ISLAND_BAND) * (risk + (1 - risk) * DOUBT_WEIGHT * expit(doubt / 2))
+    rows["risk"] = _tempered(rows["junk"])
+    rows["score"] = (1 - ISLAND_BAND) * np.maximum(rows["risk"], doubt(evidence, labels, foreign))
     return rows, belief > 0.2
 
 

@@ -1,5 +1,6 @@
 """What a method tells the decision step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -45,6 +46,8 @@ class Baseline:
     labels: Ints
     held_out: Mask
     """Rows that nothing was fitted to. They calibrate the p-values; constants are fitted to the others."""
+    measure: Callable[[Floats], Evidence] | None = None
+    """The evidence at any other points."""
 
     @classmethod
     def unlabelled(cls, evidence: Evidence, held_out: Mask) -> "Baseline":

@@ -14,8 +14,8 @@ from fedfilter.filters.optimise import maximise, tensor
 from fedfilter.images.collection import NO_LABEL
 
 SURPRISE = 5.0  # log-likelihood that the foreign part must gain to be believed at even odds
-LANDMARKS = (500, 1200)
-POOL_RIDGE = 1.0
+LANDMARKS = (500, 1600)
+POOL_RIDGE = 1.5
 POOL_WEIGHTS = np.array([1.0, 0.5])
 TAME = 4.0
 
@@ -70,7 +70,7 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
         groups = baseline.labels[rows], labels
     elif reference.groups is not None and evidence.groups is not None:
         groups = reference.groups, evidence.groups
-    typical = np.ones(len(evidence))
+    typical = 0.02 + expit(3 * (2 - baseline.standardised(evidence)[:, 0]))
     for _ in range(2):
         weights = _matched_weights(*groups, typical) if groups else np.full(size, 1 / size)
         scaled = _standardised(features, weights)

@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fedfilter.arrays import Floats, Ints, Mask
+from fedfilter.filters.agreement import agreement, recentred, varied
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest
 from fedfilter.images.collection import NO_LABEL
@@ -21,10 +22,9 @@ MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
 MIN_AGREEMENT = 0.25  # as a share of the reference's κ
 EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
-SAMPLE = 1000
+SAMPLE = 600
 STRAGGLER = 0.5
 ONE_LABEL = 0.8
-VARIED = 0.2  # two labels drawn at random are the same less often than this
 
 
 def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
@@ -39,7 +39,7 @@ def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
     for number, (rows, own) in enumerate(islands, 1):
         numbers[rows] = number * _is_junk(own, labels[rows], baseline, may_be_burst=len(rows) <= 2 * burst)
     if (junk := numbers > 0).any():
-        # Stragglers: images that look more like the junk than like the rest, and images farther out than any of the reference.
+        # Stragglers: images more like the junk than like the rest, and images farther out than the reference goes.
         stray = ~junk & (_likeness(evidence.points, junk, baseline) > STRAGGLER)
         numbers[stray] = numbers[junk][nearest(evidence.points[stray], evidence.points[junk], 1)[1][:, 0]]
         edge = np.quantile(baseline.evidence.novelty, EDGE, axis=0).diagonal()
@@ -73,7 +73,7 @@ def _islands(points: Floats, reach: Floats, references: int) -> list[Ints]:
 
 
 def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
-    """Regress being in a junk island on position, over the client and some of the reference, with both sides of one weight."""
+    """Regress being in a junk island on position, over the client and some of the reference."""
     assert baseline.evidence.points is not None
     reference, members = baseline.evidence.points[:SAMPLE], points[junk][:SAMPLE]
     repeats = max(1, len(reference) // (2 * len(members)))
@@ -90,19 +90,15 @@ def _is_junk(island: Evidence, labels: Ints, baseline: Baseline, *, may_be_burst
 
     An island under one label is left to the mixture: it may be one class that a poor camera disguises.
     """
-    known = labels != NO_LABEL
-    if island.logits is not None and known.sum() >= MIN_LABELS:
-        shares = np.bincount(labels[known]) / known.sum()
-        if shares.max() < ONE_LABEL:
-            needed = MIN_AGREEMENT * _agreement(baseline.evidence, baseline.labels, baseline)
-            agreement, error = (
-                _agreement(island, labels, baseline),
-                (known.sum() * (island.logits.shape[1] - 1)) ** -0.5,
-            )
-            if agreement + error < needed:
-                return True
-            if agreement > needed + error and shares @ shares < VARIED:
-                return False
+    known = labels[labels != NO_LABEL]
+    if island.logits is not None and len(known) >= MIN_LABELS and np.bincount(known).max() < ONE_LABEL * len(known):
+        found, error = agreement(island, labels, baseline), (len(known) * (island.logits.shape[1] - 1)) ** -0.5
+        if found > MIN_AGREEMENT + error and varied(labels):
+            return False
+        if recentred(island.take(sample := np.arange(min(len(island), SAMPLE))), labels[sample], baseline):
+            return False
+        if found < MIN_AGREEMENT - error:
+            return True
     return not may_be_burst and shows_nothing(island, baseline)
 
 
@@ -111,14 +107,3 @@ def _signal(evidence: Evidence, baseline: Baseline) -> tuple[float, float]:
     own, usual = evidence.affinities, baseline.evidence.affinities
     assert own is not None and usual is not None
     return own.max(1).mean() / usual.max(1).mean(), np.sqrt(own.var(0).sum() / usual.var(0).sum())
-
-
-def _agreement(evidence: Evidence, labels: Ints, baseline: Baseline) -> float:
-    """Cohen's κ between labels and predictions, with or without the bias that all these images share."""
-    assert evidence.logits is not None
-    logits, labels = evidence.logits[labels != NO_LABEL], labels[labels != NO_LABEL]
-    kappas = []
-    for guesses in (logits.argmax(1), (logits - logits.mean(0)).argmax(1)):
-        chance = baseline.class_shares()[guesses].mean()
-        kappas.append(((guesses == labels).mean() - chance) / (1 - chance))
-    return float(max(kappas))

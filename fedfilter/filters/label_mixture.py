@@ -24,7 +24,7 @@ from fedfilter.images.collection import NO_LABEL
 SURPRISE = 4.0  # log-likelihood that each kind of junk must gain to be believed at even odds
 TEMPERATURE_SPREAD, OFFSET_SPREAD = 0.25, 3.0
 FLATTEST = -0.7  # the lowest log temperature under drift; without drift, q may only get sharper
-DRIFT_FLOOR = 0.03
+DRIFT_FLOOR = 0.08
 ADAPTATIONS = 2
 
 

@@ -13,6 +13,14 @@ WIDTH = sum(WIDTHS) + 1
 OFFSET = 10.0
 
 
+class Exposure(nn.Module):
+    """Gives every image the same brightness and contrast, so that a dim camera looks like any other."""
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        centred = batch - batch.mean((1, 2, 3), keepdim=True)
+        return 0.5 + centred / (4 * centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
+
+
 class LayerSummary(nn.Module):
     """Statistics of the pixels and of each convolution, which notice another kind of image, then the hidden layer.
 
@@ -35,10 +43,12 @@ class LayerSummary(nn.Module):
         self.scale.copy_(torch.cat([weight / spread for weight, spread in zip(WEIGHTS, spreads, strict=True)]))
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        parts = [pixel_statistics(batch)]
+        parts = []
         for layer in self.classifier.features.children():
             batch = layer(batch)
-            if isinstance(layer, nn.Sequential):
+            if isinstance(layer, Exposure):
+                parts.append(pixel_statistics(batch))
+            elif isinstance(layer, nn.Sequential):
                 parts.append(batch.mean((2, 3)).float().sqrt())
         summary = (torch.cat([*parts, batch.float()], 1) - self.mean) * self.scale
         return nn.functional.pad(summary, (0, 1), value=OFFSET)

@@ -36,7 +36,7 @@ class Probe:
     def fit(
         cls, embeddings: Floats, labels: Ints, anchor: Mask, held_out: Mask, *, trained_on_anchors: bool
     ) -> "Probe":
-        """The anchors serve in the baseline too, each left out of its own evidence, unless the encoder has seen them."""
+        """Anchors join the baseline, each left out of its own evidence, unless the encoder has seen them."""
         directions = unit(embeddings)
         centre = directions[anchor].mean(0)
         radius = np.sqrt(np.square(directions[anchor] - centre).sum(1).mean(keepdims=True)) + 1e-6
@@ -64,9 +64,12 @@ class Probe:
         )
 
     def weigh(self, embeddings: Floats, *, per_image: bool) -> tuple[Evidence, Baseline]:
-        points = (unit(embeddings) - self.centre) / self.radius
+        def measure(points: Floats) -> Evidence:
+            return self._evidence(points, *self._measure(points))
+
         reference = self._evidence(self.points, self.affinities, self.distances)
-        return self._evidence(points, *self._measure(points)), Baseline(reference, self.labels, self.held_out)
+        evidence = measure((unit(embeddings) - self.centre) / self.radius)
+        return evidence, Baseline(reference, self.labels, self.held_out, measure)
 
     def _measure(self, points: Floats) -> tuple[Floats, Floats]:
         affinities = kernel(points, self.anchors[:LANDMARKS]) @ torch.tensor(self.weights)

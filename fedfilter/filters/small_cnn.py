@@ -9,7 +9,7 @@ from torch import nn
 from fedfilter import progress
 from fedfilter.config import Recipe
 from fedfilter.encoders.encoder import Encoder, fingerprint
-from fedfilter.filters.layer_summary import WIDTH, LayerSummary
+from fedfilter.filters.layer_summary import WIDTH, Exposure, LayerSummary
 from fedfilter.filters.stage import Batch
 from fedfilter.training import networks
 from fedfilter.training.loop import predict, train
@@ -53,4 +53,7 @@ def cnn_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) ->
 def _build(spec: Mapping[str, Any], seed: int = 0) -> nn.Module:
     with networks.seeded(seed):
         classifier = networks.cnn(spec["classes"], spec["size"])
-    return classifier if spec["logits"] else LayerSummary(classifier)
+    if spec["logits"]:
+        return classifier
+    classifier.features.insert(0, Exposure())
+    return LayerSummary(classifier)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -12,9 +12,12 @@ from fedfilter.errors import NothingLeftError
 from fedfilter.filters.private_round import current
 from fedfilter.flower.replies import WEIGHT
 from fedfilter.flower.server import round_of
-from fedfilter.training.loop import Sampler, train
+from fedfilter.training.loop import train
 from fedfilter.training.networks import seeded
 from fedfilter.training.task import Task, derived_seed
+
+if TYPE_CHECKING:
+    from fedfilter.privacy.sample_level import PoissonSampler
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,15 @@ class Node:
             return weights, 0.0
         seed = derived_seed(self.task.seed, self.number, server_round)
         part = (server_round - 1, max(self.task.train.rounds, server_round))
+        recipe = self.task.train
+        if sampler:  # the node's budget says how long to train, whatever the server asks
+            recipe = recipe.model_copy(update={"epochs": sampler.budget.epochs})
         with seeded(seed):
             losses = train(
                 model,
                 self.inputs,
                 self.labels,
-                self.task.train,
+                recipe,
                 seed=seed,
                 part=part,
                 sampler=sampler,
@@ -64,7 +70,7 @@ def client_app(open_node: Callable[[Context], Node], mods: Sequence[Any] = ()) -
     return app
 
 
-def _private_sampler() -> Sampler | None:
+def _private_sampler() -> "PoissonSampler | None":
     if current.get() is None:
         return None
     from fedfilter.privacy.node_round import take_sampler  # Opacus loads only on a private node

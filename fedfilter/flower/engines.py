@@ -45,10 +45,14 @@ def server_app(main: Callable[[Grid], None]) -> ServerApp:
     return app
 
 
+def claim_identity() -> None:
+    """Flower builds a Message only inside a task, which it marks on this private class."""
+    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
+
+
 def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Sequence[Any]) -> None:
     """In this process. A fault in a client is raised here, not turned into a reply that FedAvg would skip."""
-    # Flower can build a Message only inside a task, which it marks on this private class.
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
+    claim_identity()
     first = SUPERLINK_NODE_ID + 1
     contexts = {first + n: Context(RUN_ID, first + n, {PARTITION: n}, RecordDict(), {}) for n in range(len(nodes))}
     client = client_app(lambda context: nodes[int(context.node_config[PARTITION])], [may_sit_out, *mods])

@@ -1,6 +1,9 @@
 """Differential privacy on the client: the mechanisms, their accounting, and the budget ledger."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedfilter.privacy.own_loop import dp_sgd
 
 __all__ = ["dp_sgd"]
 

@@ -1,5 +1,6 @@
 """DP-SGD on Opacus, with every figure taken from the public budget and not from the data's length."""
 
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -27,6 +28,7 @@ class PoissonSampler:
 
     def attach(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> tuple[torch.nn.Module, DPOptimizer]:
         check_model(model)
+        warnings.filterwarnings("ignore", "Full backward hook is firing")  # as Opacus means it to, on the first layer
         hooked = GradSampleModule(model)
         hooked.forbid_grad_accumulation()
         return hooked, _Optimizer(optimizer, self.budget, self.randomness)

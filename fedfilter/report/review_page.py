@@ -13,7 +13,7 @@ from fedfilter.report.page import sheet, write_page
 COLUMNS = 32
 TILES = COLUMNS**2
 MAX_SHOWN = 200_000
-BORDERLINE_SCORE, BORDERLINE_P = 0.25, 0.02
+BORDERLINE_SCORE, BORDERLINE_P = 0.35, 0.02
 NEAREST = 3
 
 

@@ -10,7 +10,7 @@ GROUPS = 8
 
 
 class Classifier(nn.Module):
-    def __init__(self, features: nn.Module, width: int, classes: int, scale: float = 1.0) -> None:
+    def __init__(self, features: nn.Sequential, width: int, classes: int, scale: float = 1.0) -> None:
         super().__init__()
         self.features = features
         self.head = nn.Linear(width, classes)
@@ -53,7 +53,7 @@ def resnet(classes: int, *, group_norm: bool = False) -> Classifier:
 
 def probe(classes: int, width: int) -> Classifier:
     """A linear head on frozen embeddings, starting from zero."""
-    network = Classifier(nn.LayerNorm(width, elementwise_affine=False), width, classes)
+    network = Classifier(nn.Sequential(nn.LayerNorm(width, elementwise_affine=False)), width, classes)
     for parameter in network.parameters():
         nn.init.zeros_(parameter)
     return network

@@ -1,0 +1,48 @@
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import fedfilter
+from fedfilter import FedFilterError
+from tests.helpers import pixel_encoder
+
+
+def flip(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda c: b"", lambda c: c[:-9], lambda c: flip(c, len(c) - 9), lambda c: flip(c, c.index(b"three"))]
+)
+def test_damage_is_noticed(filter_file, tmp_path, damage):
+    (tmp_path / "f").write_bytes(damage(filter_file.read_bytes()))
+    with pytest.raises(FedFilterError, match="damaged"):
+        fedfilter.load(tmp_path / "f")
+
+
+def test_a_newer_format_says_to_upgrade(filter_file, tmp_path):
+    with safe_open(filter_file, "pt") as file:
+        save_file(load_file(filter_file), tmp_path / "f", file.metadata() | {"format_version": "2"})
+    with pytest.raises(FedFilterError, match="Upgrade"):
+        fedfilter.load(tmp_path / "f")
+
+
+def test_a_module_of_ones_own_must_be_the_same(on_pixels, tmp_path):
+    on_pixels.save(tmp_path / "f")
+    with pytest.raises(FedFilterError, match="encoder=module"):
+        fedfilter.load(tmp_path / "f")
+    with pytest.raises(FedFilterError, match="not the one"):
+        fedfilter.load(tmp_path / "f", encoder=torch.nn.Sequential(torch.nn.Sigmoid(), pixel_encoder()))
+
+
+def test_a_file_runs_no_code_unless_asked(digits, tmp_path):
+    method = "experiments.own_ideas:centroid"
+    fedfilter.fit(digits.reference, method, encoder=pixel_encoder(), size=8, loss_ratio=2).save(tmp_path / "f")
+    with pytest.raises(FedFilterError, match="If you trust"):
+        fedfilter.load(tmp_path / "f", encoder=pixel_encoder())
+    loaded = fedfilter.load(tmp_path / "f", encoder=pixel_encoder(), method=method)
+    keep = loaded.screen(digits.mixed).keep
+    assert keep[:300].mean() > 0.9 > 0.1 > keep[300:].mean()
+    assert loaded.defaults == {"loss_ratio": 2}
+    assert loaded.gallery is None

@@ -1,0 +1,63 @@
+"""The default filter, with DINOv2, on CIFAR-10 and MNIST."""
+
+import logging
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fedfilter
+from fedfilter.config import Clients, Data
+from fedfilter.images.cameras import photograph
+from fedfilter.images.mixture import mix
+from fedfilter.images.sources import as_images
+from tests.helpers import first, needs_real_data
+
+pytestmark = needs_real_data
+
+
+@pytest.fixture(scope="module")
+def cifar():
+    mixture = mix(Data(reference=400, test=10), Clients(count=2, good=[200, 0], junk=[0, 200]), 5)
+    return [(part.items, part.targets) for part in (mixture.reference, *mixture.clients)]
+
+
+@pytest.fixture(scope="module")
+def auto(cifar, tmp_path_factory):
+    fedfilter.fit(cifar[0]).save(path := tmp_path_factory.mktemp("auto") / "f")
+    assert path.stat().st_size < 55e6, "the two stages share their weights"
+    return fedfilter.load(path)
+
+
+def joined(*parts):
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def test_far_junk_is_settled_by_the_cheap_stage(auto, cifar, caplog):
+    caplog.set_level(logging.INFO, "fedfilter")
+    keep = auto.screen(joined(*cifar[1:])).keep
+    assert keep[:200].mean() > 0.98
+    assert not keep[200:].any()
+    assert sum(record.args[0] for record in caplog.records if "embedded" in record.msg) < 400 + 100
+
+
+def test_junk_with_the_filters_own_best_guess_still_goes(auto, cifar):
+    stage = auto.stages[-1]
+    guesses = stage.scorer.weigh(stage.encoders[0].embed(as_images(cifar[2][0]), 32)[0], per_image=True)[0].groups
+    keep = auto.screen(joined(cifar[1], (cifar[2][0], guesses))).keep
+    assert keep[:200].mean() > 0.98
+    assert keep[200:].mean() < 0.02
+
+
+def test_wrong_labels_reach_the_costly_stage(auto, cifar):
+    images, labels = cifar[1]
+    result = auto.screen((images, (labels + (np.arange(200) < 40) * (1 + np.arange(200) % 9)) % 10))
+    assert (result.reasons[:40] == "wrong-label").mean() > 0.75
+    assert result.keep[40:].mean() > 0.95
+
+
+def test_a_poor_camera_and_a_sharper_one_keep_their_images(auto, cifar):
+    images, labels = first(cifar[1], 80)
+    noisy = [photograph(image, "noise", np.random.default_rng(0)) for image in images]
+    large = [Image.fromarray(image).resize((200, 150), Image.Resampling.LANCZOS) for image in images]
+    assert all(auto.screen((own, labels)).keep.mean() > 0.97 for own in (noisy, large))

@@ -1,0 +1,176 @@
+"""Real SuperLink, SuperNode and Ray processes, on this machine's loopback address."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from fedfilter import commands
+from fedfilter.training import networks
+from fedfilter.training.loop import predict
+from tests.helpers import ROOT, tiny
+
+pytestmark = pytest.mark.network
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(port):
+    for _ in range(240):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.25)
+    raise TimeoutError(f"nothing listens on {port}")
+
+
+def kill(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Starts a program, with its output in NAME.log."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
+    for name, value in {
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }.items():
+        monkeypatch.setenv(name, value)
+    running = []
+
+    def run(name, *command, **environment):
+        with (tmp_path / f"{name}.log").open("w") as log:
+            options = {
+                "stdout": log,
+                "stderr": log,
+                "env": os.environ | environment,
+                "start_new_session": True,
+                "cwd": tmp_path,
+            }
+            running.append(subprocess.Popen(list(map(str, command)), **options))
+        return running[-1]
+
+    yield run
+    for process in running:
+        kill(process)
+
+
+def test_three_nodes_train_and_a_restarted_one_embeds_nothing(start, tmp_path, folders, filter_file, digits):
+    port = free_port()
+    (tmp_path / "flwr").mkdir()
+    (tmp_path / "flwr/config.toml").write_text(f'[superlink.test]\naddress = "127.0.0.1:{port}"\ninsecure = true\n')
+    start(
+        "link",
+        "flower-superlink",
+        "--insecure",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--disable-runtime-dependency-installation",
+    )
+    wait_for(port)
+
+    def node(name, log):
+        config = f'data-dir="{folders[name]}" filter-file="{filter_file}"'
+        options = [
+            "--superlink",
+            f"127.0.0.1:{port}",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            free_port(),
+            "--node-config",
+            config,
+        ]
+        return start(
+            log, "flower-supernode", "--insecure", *options, FEDFILTER_CACHE=str(tmp_path / name), OMP_NUM_THREADS="1"
+        )
+
+    def run(config):
+        command = ["flwr", "run", ROOT, "test", "--run-config", config, "--format", "json"]
+        return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)["run-id"]
+
+    def until(condition):
+        for _ in range(300):
+            if condition():
+                return
+            time.sleep(1)
+        raise TimeoutError("\n".join(log.read_text()[-2000:] for log in tmp_path.glob("*.log")))
+
+    def status(run_id):
+        listed = subprocess.run(
+            ["flwr", "ls", "test", "--run-id", str(run_id), "--format", "json"], capture_output=True
+        )
+        time.sleep(4)
+        return json.loads(listed.stdout)["runs"][0]["status"]
+
+    nodes = {name: node(name, name) for name in folders}
+    run_id = run(f'rounds=3 min-nodes=3 model-file="{tmp_path}/model"')
+    until(lambda: status(run_id).startswith("finished"))
+    assert status(run_id) == "finished:completed"
+    model = networks.cnn(10, 8)
+    model.load_state_dict(load_file(tmp_path / "model"))
+    assert (predict(model, torch.tensor(digits.test[0])).argmax(1).numpy() == digits.test[1]).mean() > 0.9
+
+    told = subprocess.run(["flwr", "log", str(run_id), "test", "--show"], capture_output=True, text=True)
+    server_side = told.stdout + told.stderr + (tmp_path / "link.log").read_text()
+    assert server_side.count("2 results and 1 failures") >= 3
+    assert not any(secret in server_side for secret in ("off-topic", str(folders["junk"].parent), str(filter_file)))
+    assert (tmp_path / "mixed.log").read_text().count("embedded") == 1
+
+    for process in nodes.values():
+        kill(process)
+    node("mixed", "restarted")
+    until(lambda: "SuperNode ID" in (tmp_path / "restarted.log").read_text())
+    run("rounds=1 min-nodes=1")
+    until(lambda: "Kept" in (tmp_path / "restarted.log").read_text())
+    assert "embedded" not in (tmp_path / "restarted.log").read_text()
+
+
+def test_ray_joined_by_address_agrees_with_the_local_engine(start, tmp_path):
+    port = free_port()
+    start(
+        "ray",
+        "ray",
+        "start",
+        "--head",
+        "--block",
+        f"--port={port}",
+        "--node-ip-address=127.0.0.1",
+        "--num-cpus=2",
+        "--include-dashboard=false",
+    )
+    wait_for(port)
+    settings = tiny(
+        "arms=filter", "clients.count=3", "clients.good=[150,150,0]", "data.test=500", f"ray.address=127.0.0.1:{port}"
+    )
+    for engine in ("local", "ray"):
+        commands.simulate("demo", [*settings, f"engine={engine}"], tmp_path / engine, overwrite=False)
+    commands.sweep(
+        "demo", [*settings, "engine=ray"], ["train.rounds=2,1"], 1, tmp_path / "sweep", train=True, overwrite=False
+    )
+
+    local, ray = (
+        json.loads((tmp_path / name / "summary.json").read_text())["arms"]["filter"] for name in ("local", "ray")
+    )
+    assert (tmp_path / "ray/decisions.csv").read_text() == (tmp_path / "local/decisions.csv").read_text()
+    assert ray["accuracy"] == pytest.approx(local["accuracy"], abs=0.005)
+    swept = (tmp_path / "sweep/sweep.csv").read_text().splitlines()[1].split(",")
+    assert float(swept[3]) == pytest.approx(local["accuracy"], abs=0.005)

@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+NAMES = [
+    f"{number} {word}"
+    for number, word in enumerate(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+]
+ROOT = Path(__file__).parent.parent
+needs_real_data = pytest.mark.skipif(not os.environ.get("FEDFILTER_DATA"), reason="FEDFILTER_DATA is not set")
+
+
+def pixel_encoder():
+    return torch.nn.Flatten()
+
+
+def write_folder(folder, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / NAMES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / NAMES[label] / f"{number:04}.png")
+    return folder
+
+
+def first(data, count):
+    return data[0][:count], data[1][:count]
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def tiny(*settings):
+    """`--set` options for a run of a second or two."""
+    base = ["clients.count=2", "clients.good=100", "clients.junk=60", "data.reference=120", "data.test=100"]
+    base += ["train.rounds=2", "train.epochs=1", "filter.epochs=8"]
+    return [*base, *settings]
