@@ -68,9 +68,7 @@ def simulate(source: str, changes: Sequence[str], out: Path | None, *, overwrite
         )
     _print_table(table)
     if private := next((arm for arm in arms.values() if arm["epsilon"] is not None), None):
-        print(
-            f"Spent epsilon = {private['epsilon']:.2f} at delta = {private['delta']:g}, protecting {private['protects']}."
-        )
+        print("Spent epsilon = {epsilon:.2f} at delta = {delta:g}, protecting {protects}.".format(**private))
     print(f"Report: {folder / 'report.html'}")
 
 

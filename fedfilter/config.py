@@ -191,7 +191,8 @@ class Config(Section):
             raise ValueError("arms names an arm twice. Name each once")
         if self.filter.rescreen_every and (self.train.model == "probe" or self.train.warm_start):
             raise ValueError(
-                "filter.rescreen_every needs an image model that has not seen the reference. Use cnn or resnet, with no warm_start"
+                "filter.rescreen_every needs an image model that has not seen the reference. "
+                "Use cnn or resnet, with no warm_start"
             )
         if self.privacy.mode == "sample":
             if self.filter.per_image is False:

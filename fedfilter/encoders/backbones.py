@@ -56,10 +56,10 @@ class _Backbone(torch.nn.Module):
         self.network = network
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1))
-        if type(network).__name__ == "VisionTransformer" and network.global_pool == "token":
+        plain_vit = type(network).__name__ == "VisionTransformer" and network.global_pool == "token"
+        if plain_vit and hasattr(last := network.blocks[-1], "mlp"):
             # Only the class token is read, so the last block's MLP can skip the others.
-            if hasattr(last := network.blocks[-1], "mlp"):
-                last.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+            last.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
     def forward(self, batch: torch.Tensor) -> Any:
         return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
@@ -106,7 +106,7 @@ def _compact(value: torch.Tensor) -> torch.Tensor:
 def _answer(network: torch.nn.Module, size: int) -> torch.Tensor:
     pattern = torch.arange(3 * size * size).sin().abs().view(1, 3, size, size)
     try:
-        return network(pattern.to(device())).flatten().float().cpu()  # type: ignore[no-any-return]
+        return network(pattern.to(device())).flatten().float().cpu()
     except Exception as error:
         raise FedFilterError(
             f"the encoder cannot turn a 1×3×{size}×{size} tensor into a tensor: {first_line(error)}. "

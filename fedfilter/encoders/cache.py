@@ -14,6 +14,10 @@ SCHEMA = """
 CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS by_use ON embeddings (used);
 """
+SIZE = """
+SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
+EVICT = "DELETE FROM embeddings WHERE key IN (SELECT key FROM embeddings ORDER BY used LIMIT 100)"
 log = logging.getLogger("fedfilter")
 
 
@@ -34,9 +38,7 @@ def store(entries: Mapping[bytes, bytes]) -> None:
     with _database() as database:
         rows = [(key, value, time.time()) for key, value in entries.items()]
         database.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?)", rows)
-        size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        evict = "DELETE FROM embeddings WHERE key IN (SELECT key FROM embeddings ORDER BY used LIMIT 100)"
-        while database.execute(size).fetchone()[0] > MAX_BYTES and database.execute(evict).rowcount:
+        while database.execute(SIZE).fetchone()[0] > MAX_BYTES and database.execute(EVICT).rowcount:
             pass
 
 

@@ -24,7 +24,7 @@ def doubt(evidence: Evidence, labels: Ints, foreign: Foreignness) -> Floats:
         expected = (sums + 5 * usual.mean()) / (counts + 5)
         total[known] = (expected[labels[known]] - evidence.affinities[known, labels[known]]) / (usual.std() + 1e-6)
     if pool.ridge:
-        company = pool.ridge.leave_one_out(np.concatenate([0 * pool.labels, foreign.chance])[:, None])[:, 0]
+        company = pool.ridge.leave_one_out(np.concatenate([np.zeros(len(pool.labels)), foreign.chance])[:, None])[:, 0]
         usual, own = np.split(company, [len(pool.labels)])
         crowding = foreign.features[:, 2:].sum(1) + (own - usual.mean()) / (usual.std() + 0.01)
         total += (1 - foreign.drift) * crowding / 2

@@ -32,7 +32,7 @@ from fedfilter.images.labels import Classes
 from fedfilter.storage import StrPath, replacing
 
 FORMAT = 1
-RECORDS: dict[str, type] = {
+RECORDS: dict[str, Any] = {
     "filter": Filter,
     "classes": Classes,
     "stage": Stage,

@@ -142,8 +142,8 @@ class Filter:
         held_out = int(self.stages[-1].scorer.held_out.sum())
         if rule.max_good_dropped and rule.max_good_dropped * (held_out + 1) < 1:
             raise FedFilterError(
-                f"max_good_dropped={rule.max_good_dropped:g} cannot be guaranteed by {held_out} held-out reference images. "
-                f"Use {np.ceil(1e4 / (held_out + 1)) / 1e4:g} or more, or a larger reference."
+                f"max_good_dropped={rule.max_good_dropped:g} cannot be guaranteed by {held_out} held-out reference "
+                f"images. Use {np.ceil(1e4 / (held_out + 1)) / 1e4:g} or more, or a larger reference."
             )
         return rule.model_copy(update={"per_image": private_round.decides_per_image(rule.per_image)})
 

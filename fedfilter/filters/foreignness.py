@@ -7,6 +7,7 @@ import torch
 from scipy.special import expit
 
 from fedfilter.arrays import Floats, Ints
+from fedfilter.filters.agreement import vouched_for
 from fedfilter.filters.evidence import NOVELTY_WEIGHTS, Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest, tightness
 from fedfilter.filters.islands import shows_nothing
@@ -18,6 +19,7 @@ LANDMARKS = (500, 1600)
 POOL_RIDGE = 1.5
 POOL_WEIGHTS = np.array([1.0, 0.5])
 TAME = 4.0
+MIN_TYPICAL = 3e-4
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
         groups = baseline.labels[rows], labels
     elif reference.groups is not None and evidence.groups is not None:
         groups = reference.groups, evidence.groups
-    typical = 0.02 + expit(3 * (2 - baseline.standardised(evidence)[:, 0]))
+    typical = _typical_half(*groups, features[:, 0]) if groups else np.ones(len(evidence))
     for _ in range(2):
         weights = _matched_weights(*groups, typical) if groups else np.full(size, 1 / size)
         scaled = _standardised(features, weights)
@@ -79,7 +81,7 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
         typical = 1 - 0.98 * belief * expit(log_odds)
         if belief < 0.01:
             break
-    drift = _drift(evidence, baseline, belief * expit(log_odds)) if ridge else 0.0
+    drift = _drift(evidence, labels, baseline, belief * expit(log_odds)) if ridge else 0.0
     return Foreignness(scaled[size:], log_odds, belief, drift, Pool(reference, baseline.labels[rows], ridge))
 
 
@@ -92,6 +94,15 @@ def _crowding(reference: Floats, client: Floats, distance: Floats) -> tuple[Kern
     k = min(10, len(client) - 1)
     inside = np.concatenate([nearest(reference, client, k)[0], nearest(client, client, k, own=True)[0]])
     return ridge, np.column_stack([ridge.leave_one_out(is_client - is_client.mean()), tightness(distance, inside)])
+
+
+def _typical_half(reference: Ints, client: Ints, novelty: Floats) -> Floats:
+    """A first guess at each image's weight among the typical ones: half of those lie below their class's median."""
+    usual, own = np.split(novelty, [len(reference)])
+    medians = np.full(max(reference.max(), client.max()) + 1, np.median(usual))
+    for group in np.unique(reference):
+        medians[group] = np.median(usual[reference == group])
+    return np.asarray(0.02 + 2 * (own < medians[client]))
 
 
 def _matched_weights(reference: Ints, client: Ints, typical: Floats) -> Floats:
@@ -120,13 +131,23 @@ def _fit_ratio(features: Floats, weights: Floats, prior: Floats) -> tuple[Floats
     def posterior(x: torch.Tensor) -> torch.Tensor:
         return likelihood(torch.logaddexp(x[0], x[1] + phi @ x[2:])) - (x[2:] - centre).square().sum() / 2
 
-    best, value = maximise(posterior, [-0.3, -4, *prior], [(-8, 0), (-40, 10), *[(0, None)] * len(prior)])
+    least = np.log(max(_typical_share(features @ prior, weights), MIN_TYPICAL))
+    best, value = maximise(posterior, [max(least, -0.3), -4, *prior], [(least, 0), (-40, 10), *[(0, None)] * len(prior)])
     return best[1] - best[0] + features[size:] @ best[2:], value - likelihood(tensor(0)).item()
 
 
-def _drift(evidence: Evidence, baseline: Baseline, chance: Floats) -> float:
+def _typical_share(scores: Floats, weights: Floats) -> float:
+    """Storey's estimate of π₀, less its standard error. As a floor, it keeps a poor fit from claiming good images."""
+    usual, own = np.split(scores, [len(weights)])
+    order = np.argsort(usual)
+    below = (own < usual[order][np.searchsorted(np.cumsum(weights[order]), 0.5)]).mean()
+    error = np.sqrt(below * (1 - below) / len(own) + below**2 * np.square(weights).sum())
+    return float(min(2 * (below - error), 0.9))
+
+
+def _drift(evidence: Evidence, labels: Ints, baseline: Baseline, chance: Floats) -> float:
     """Junk leaves a client's clearest images typical; another camera makes them foreign too."""
     if chance.mean() > 0.97:
-        return float(not shows_nothing(evidence, baseline))
+        return float(not shows_nothing(evidence, baseline) or vouched_for(evidence, labels, baseline))
     clear = (baseline.standardised(evidence) < 0).all(1)
     return float(np.interp(chance[clear].sum() / (clear.sum() + 3), [0.15, 0.4], [0, 1]))

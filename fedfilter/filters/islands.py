@@ -8,23 +8,19 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fedfilter.arrays import Floats, Ints, Mask
-from fedfilter.filters.agreement import agreement, recentred, varied
+from fedfilter.filters.agreement import contradicted, vouched_for
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest
-from fedfilter.images.collection import NO_LABEL
 
-MIN_SIZE = 4
-MIN_LABELS = 12
+MIN_SIZE, FEW = 4, 12
 LINK = 0.8  # linked images are at most this share of their distance to the reference apart
 TIGHT = 0.62  # the same for an island of a few images, which chance forms more easily
 NEIGHBOURS = 10
 MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
-MIN_AGREEMENT = 0.25  # as a share of the reference's κ
 EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
 SAMPLE = 600
 STRAGGLER = 0.5
-ONE_LABEL = 0.8
 
 
 def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
@@ -67,9 +63,7 @@ def _islands(points: Floats, reach: Floats, references: int) -> list[Ints]:
     edges = coo_array((np.ones(linked.sum()), (np.nonzero(linked)[0], neighbours[linked])), (len(points), len(points)))
     island = connected_components(edges, directed=False)[1]
     found = [np.flatnonzero(island == number) for number in np.flatnonzero(np.bincount(island) >= MIN_SIZE)]
-    return [
-        rows for rows in found if len(rows) >= MIN_LABELS or distances[rows, :3].mean() < TIGHT * reach[rows].mean()
-    ]
+    return [rows for rows in found if len(rows) >= FEW or distances[rows, :3].mean() < TIGHT * reach[rows].mean()]
 
 
 def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
@@ -86,20 +80,8 @@ def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
 
 
 def _is_junk(island: Evidence, labels: Ints, baseline: Baseline, *, may_be_burst: bool) -> bool:
-    """Labels that a model gave to junk agree with the images too, but they fall into very few classes.
-
-    An island under one label is left to the mixture: it may be one class that a poor camera disguises.
-    """
-    known = labels[labels != NO_LABEL]
-    if island.logits is not None and len(known) >= MIN_LABELS and np.bincount(known).max() < ONE_LABEL * len(known):
-        found, error = agreement(island, labels, baseline), (len(known) * (island.logits.shape[1] - 1)) ** -0.5
-        if found > MIN_AGREEMENT + error and varied(labels):
-            return False
-        if recentred(island.take(sample := np.arange(min(len(island), SAMPLE))), labels[sample], baseline):
-            return False
-        if found < MIN_AGREEMENT - error:
-            return True
-    return not may_be_burst and shows_nothing(island, baseline)
+    suspect = contradicted(island, labels, baseline) or (not may_be_burst and shows_nothing(island, baseline))
+    return suspect and not vouched_for(island, labels, baseline)
 
 
 def _signal(evidence: Evidence, baseline: Baseline) -> tuple[float, float]:

@@ -58,8 +58,8 @@ class Reference:
         counts = np.bincount(self.batch.labels[self.batch.labels != NO_LABEL])
         if len(counts) and counts.min() < MIN_PER_CLASS:
             raise FedFilterError(
-                f'reference has {counts.min()} images of class "{self.classes.names[counts.argmin()]}"; each class '
-                f"needs at least {MIN_PER_CLASS}. Add images, or remove the class."
+                f'reference has {counts.min()} images of class "{self.classes.names[int(counts.argmin())]}"; '
+                f"each class needs at least {MIN_PER_CLASS}. Add images, or remove the class."
             )
 
     def split(self, share: float) -> tuple[Batch, Mask]:
@@ -90,6 +90,6 @@ def _rank_in_class(labels: Ints) -> Ints:
 def require_enough(count: int) -> None:
     if count < MIN_IMAGES:
         raise FedFilterError(
-            f"reference has {count} distinct, readable images; it needs at least {MIN_IMAGES}, and works well from 200. "
-            "Add images."
+            f"reference has {count} distinct, readable images; it needs at least {MIN_IMAGES}, "
+            "and works well from 200. Add images."
         )

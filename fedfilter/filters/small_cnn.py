@@ -45,7 +45,7 @@ def cnn_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) ->
     def build() -> nn.Module:
         network = _build(spec)
         network.load_state_dict(weights)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+        return network.to(memory_format=torch.channels_last)
 
     return Encoder(spec, weights, build)
 

@@ -87,7 +87,7 @@ def serve(grid: Grid, context: Context) -> None:
     settings = RunConfig.of(context)
     task = settings.task
     test = as_images(settings.test_data) if settings.test_data else None
-    inputs = test and task.inputs(test)
+    inputs = task.inputs(test) if test else None
 
     def on_round(number: int, weights: Weights) -> None:
         model = task.model(weights)

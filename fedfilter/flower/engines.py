@@ -36,7 +36,7 @@ class OrderedGrid(Grid):
         raise NotImplementedError("strategies use only get_node_ids and send_and_receive")
 
     set_run = create_message = push_messages = pull_messages = _unused
-    run = property(_unused)  # type: ignore[assignment]
+    run = property(_unused)
 
 
 def server_app(main: Callable[[Grid], None]) -> ServerApp:
@@ -73,6 +73,6 @@ def may_sit_out(message: Message, context: Context, call_next: Callable[[Message
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, SITTING_OUT), reply_to=message)
 
 
-def _content(reply: Message) -> Sequence[bytes]:
+def _content(reply: Message) -> list[bytes]:
     records = reply.content.array_records.values() if reply.has_content() else ()
     return [array.data for record in records for array in record.values()]

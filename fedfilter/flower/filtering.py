@@ -43,7 +43,7 @@ def filter_mod(
             if private is None:
                 raise NothingLeftError
             private.nothing_left = True
-        blank = Image.new("RGB", fitted.usual_size, "gray")
+        blank = Image.new("RGB", list(fitted.usual_size), "gray")
         _link(folder, Path(view), kept, blank, always_blank=bool(private and private.per_image))
         context.node_config = {**original, settings.data_key: view}
         try:

@@ -1,11 +1,12 @@
 """`privacy_mod`: nothing leaves the node but noised weights and constants."""
 
+import copy
 import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message
 
 from fedfilter.confidential import FAILED, confidential, log
 from fedfilter.errors import FedFilterError
@@ -43,7 +44,7 @@ def protect(
     """Run the handler, and build the reply afresh, in the same shape whether it succeeded or not."""
     budget, training = private.budget, message.metadata.message_type.startswith("train")
     sent = arrays_of(message.content)
-    request = Message(content=RecordDict(dict(message.content)), metadata=message.metadata)  # a handler may empty it
+    request = copy.deepcopy(message)  # a handler may empty the one that it gets
     trained, layout = {}, None
     token = current.set(private)
     try:

@@ -16,7 +16,7 @@ Layout = dict[str, dict[str, int | None]]
 
 def arrays_of(content: RecordDict) -> dict[str, np.ndarray]:
     """The first array record; a second never leaves a private node."""
-    record = next(iter(content.array_records.values()), {})
+    record = next(iter(content.array_records.values()), ArrayRecord())
     return {key: array.numpy() for key, array in record.items()}
 
 

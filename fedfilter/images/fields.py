@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from fedfilter.errors import FedFilterError
@@ -13,7 +14,7 @@ from fedfilter.images.decode import is_file
 from fedfilter.images.folder import is_image
 from fedfilter.images.labels import single_label
 
-Field = str | int | Callable[[Any], Any] | Sequence[Any] | np.ndarray | None
+Field = str | int | Callable[[Any], Any] | Sequence[Any] | np.ndarray | torch.Tensor | None
 """A column's name or position, a function of the item, or a list parallel to the data."""
 
 LABEL_NAMES = frozenset({"label", "labels", "target", "targets", "y", "class", "category"})
@@ -65,7 +66,7 @@ def getter(field: Any, item: Any, role: str) -> Callable[[Any], Any]:
     if field is None:
         return lambda whole: whole
     if callable(field):
-        return field  # type: ignore[no-any-return]
+        return field
     if field not in (keys := _keys(item)):
         raise FedFilterError(f"{role}={field!r} is not in the data, whose items have {keys}. Pass one of those.")
     return itemgetter(field)

@@ -13,7 +13,7 @@ from fedfilter.images.collection import Images, pick
 from fedfilter.images.hugging_face import is_a
 from fedfilter.images.sources import is_pair
 
-COLUMNS = list | tuple | np.ndarray | torch.Tensor
+COLUMNS = (list, tuple, np.ndarray, torch.Tensor)
 
 
 def select(data: Any, index: Ints) -> Any:

@@ -27,4 +27,4 @@ class Randomness:
 
     def normal(self, shape: Sequence[int], device: torch.device | str = "cpu") -> torch.Tensor:
         """Standard normal, in float64: rounding the noised sum to float32 then hides the gaps between doubles."""
-        return torch.special.ndtri(self.uniform(int(np.prod(shape)), device)).reshape(tuple(shape))  # type: ignore[no-any-return]
+        return torch.special.ndtri(self.uniform(int(np.prod(shape)), device)).reshape(tuple(shape))

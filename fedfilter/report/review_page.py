@@ -1,4 +1,4 @@
-"""`review.html`: dropped and borderline images. Pictures are tiles of a few sheets, and the page draws one screenful."""
+"""`review.html`: dropped and borderline images, as tiles of a few sheets. The page draws one screenful at a time."""
 
 from pathlib import Path
 
@@ -24,7 +24,8 @@ def write_review_page(path: Path, fitted: Filter, result: Result) -> None:
     left_out, rows = max(0, len(rows) - MAX_SHOWN), rows[:MAX_SHOWN]
     side = min(fitted.side, 112 if len(rows) <= 4000 else 64 if len(rows) <= 20_000 else 32)
 
-    sheets, nearest = [], []
+    sheets = []
+    nearest: list[list[int]] = []
     with progress.bar("Review page", len(rows)) as advance:
         for start in range(0, len(rows), TILES):
             part = result.images.take(rows[start : start + TILES])

@@ -53,7 +53,7 @@ class Federation:
         return state
 
     def _train_rounds(self, state: Checkpoint, rounds: range, path: Path, advance: Callable[[int], None]) -> None:
-        pairs = enumerate(zip(self.clients, state.keep, strict=True))
+        pairs = enumerate(zip(self.clients, map(torch.from_numpy, state.keep), strict=True))
         nodes = [Node(self.task, inputs[keep], labels[keep], number) for number, ((inputs, labels), keep) in pairs]
         mods: list[Any] = [TakeTurns(turns(self.config))]
         if budget := budget_of(self.config):
@@ -89,7 +89,7 @@ def turns(config: Config) -> dict[int, set[int]]:
 
 
 def budget_of(config: Config) -> "Budget | None":
-    """Enough noise for the client that is chosen most often. The public size is the clients' mean, before any filter."""
+    """Enough noise for the client chosen most often. The public size is the clients' mean, before any filter."""
     privacy, clients, train = config.privacy, config.clients, config.train
     if privacy.mode == "off":
         return None

@@ -33,6 +33,7 @@ def drowning_warning(config: Config, weights: int) -> str | None:
     if ratio < 1:
         return None
     return (
-        f"The noise will drown the signal: it is at least {ratio:,.0f} times as large, with {config.clients.count} clients "
-        f"and {weights:,} weights. Use privacy.mode = sample, a smaller model, or far more clients."
+        f"The noise will drown the signal: it is at least {ratio:,.0f} times as large, "
+        f"with {config.clients.count} clients and {weights:,} weights. "
+        "Use privacy.mode = sample, a smaller model, or far more clients."
     )

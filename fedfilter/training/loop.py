@@ -87,7 +87,7 @@ def train(
                 logits = model(as_input(batch))
             loss = nn.functional.cross_entropy(logits.float(), labels[rows], label_smoothing=recipe.label_smoothing)
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
             _pull(weights, start, rate * proximal)
             total += loss.detach().nan_to_num() * len(rows)

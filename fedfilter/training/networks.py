@@ -100,4 +100,4 @@ class _Block(nn.Module):
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
         entered: torch.Tensor = self.entry(batch)
-        return entered + self.branch(entered)  # type: ignore[no-any-return]
+        return entered + self.branch(entered)

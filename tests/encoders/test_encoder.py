@@ -61,11 +61,21 @@ def test_the_cache_is_bounded_and_drops_the_oldest(embed, tmp_path, monkeypatch)
 
 
 def test_several_processes_and_a_kill_mid_write(embed, tmp_path):
-    write = "import sys; from fedfilter.encoders import cache\nfor n in range(30): cache.store({(sys.argv[1] + str(n)).encode(): b'v'})"
+    write = """
+import sys
+from fedfilter.encoders import cache
+for n in range(30):
+    cache.store({(sys.argv[1] + str(n)).encode(): b"v"})
+"""
+    killed = """
+import os
+from fedfilter.encoders import cache
+with cache._database() as database:
+    database.executemany("INSERT INTO embeddings VALUES (?, ?, 0)", [(str(n), bytes(9999)) for n in range(999)])
+    os._exit(9)
+"""
     with ThreadPoolExecutor() as pool:
         assert not any(done.returncode for done in pool.map(lambda name: python("-c", write, name), "abc"))
-    killed = "import os; from fedfilter.encoders import cache\nwith cache._database() as d:\n"
-    killed += " d.executemany('INSERT INTO embeddings VALUES (?, ?, 0)', [(str(n), bytes(9999)) for n in range(999)]); os._exit(9)"
     assert python("-c", killed).returncode == 9
     assert cache.fetch([b"a0", b"c29"]) == {b"a0": b"v", b"c29": b"v"}
     assert sqlite3.connect(tmp_path / "embeddings.sqlite").execute("SELECT count(*) FROM embeddings").fetchone() == (

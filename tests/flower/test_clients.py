@@ -29,7 +29,7 @@ def node(filter_file, folders, tmp_path):
         config = {"data-dir": str(folders.get(data, data)), "filter-file": str(filter_file)}
         if privacy:
             budget = {"epsilon": 4, "delta": 1e-5, "rounds": 2, "examples": 500, "ledger": str(tmp_path / "ledger")}
-            config |= {f"privacy-{key}": value for key, value in (budget | privacy).items()}
+            config |= {f"privacy-{key.replace('_', '-')}": value for key, value in (budget | privacy).items()}
         return Context(1, 5, config, RecordDict(), {})
 
     return make
@@ -161,7 +161,7 @@ def test_a_private_numpy_client(node, data):
 
 
 def test_dp_sgd_example(node, digits):
-    learned, empty = (with_dp_sgd.app(request(), node(data, mode="sample", epsilon=50)) for data in ("mixed", "junk"))
+    learned, empty = (with_dp_sgd.app(request(), node(data, mode="sample", epsilon=50, batch_size=16)) for data in ("mixed", "junk"))
     assert accuracy(learned, digits) > 0.4
     assert dict(empty.content["metrics"]) == dict(learned.content["metrics"])
     assert 0 < weights(empty).std() < weights(learned).std()
