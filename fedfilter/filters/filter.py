@@ -8,11 +8,10 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from fedfilter import progress
-from fedfilter.arrays import Ints
 from fedfilter.confidential import confidential, summaries
 from fedfilter.config import Rule
 from fedfilter.config_files import validated
-from fedfilter.errors import FedFilterError, NothingLeftError
+from fedfilter.errors import FedFilterError
 from fedfilter.filters import cascade, private_round
 from fedfilter.filters.decision import ROW
 from fedfilter.filters.gallery import Gallery
@@ -21,20 +20,17 @@ from fedfilter.filters.renumbering import Sightings
 from fedfilter.filters.result import LISTED, OFF_TOPIC, UNREADABLE, WRONG_LABEL, Result, Summary
 from fedfilter.filters.rule import keeps
 from fedfilter.filters.stage import Batch, Stage
+from fedfilter.filters.subsetting import kept_subset
 from fedfilter.hardware import idle_blas
 from fedfilter.images.collection import NO_LABEL, Images
-from fedfilter.images.decode import is_file
 from fedfilter.images.fields import Field
-from fedfilter.images.hugging_face import is_a
 from fedfilter.images.labels import Classes
-from fedfilter.images.select import select
 from fedfilter.images.sources import as_images
 from fedfilter.storage import StrPath
 
 BLOCK = 8192  # a larger client is judged in random parts of this size, which keeps time linear and memory flat
 DRIFTED = 0.3
 NOTABLE = 100  # among fewer images, a class goes by chance
-STAND_INS = 16
 
 
 class Options(TypedDict, total=False):
@@ -125,15 +121,8 @@ class Filter:
     @confidential()
     def subset(self, data: Any, **options: Unpack[Options]) -> Any:
         """The kept images of `data`, as the same kind of object. Raises `NothingLeftError` if there are none."""
-        if is_a(data, "DatasetDict"):
-            splits = {name: self._kept(split, options) for name, split in data.items()}
-            if any(len(rows) for rows in splits.values()):
-                return type(data)({name: self._select(data[name], rows, options) for name, rows in splits.items()})
-            return type(data)({name: self._stand_in(split) for name, split in data.items()})
-        if is_file(data):
-            data = as_images(data)
-        rows = self._kept(data, options)
-        return self._select(data, rows, options) if len(rows) else self._stand_in(data)
+        per_image = bool(self.rule(options).per_image)
+        return kept_subset(data, lambda part: self.screen(part, **options).keep, per_image=per_image)
 
     def rule(self, options: Mapping[str, Any]) -> Rule:
         """The filter's own defaults under `options`, checked against what the reference can support."""
@@ -165,19 +154,3 @@ class Filter:
                     )
                 advance(len(block))
         return rows[position], readable[position]
-
-    def _kept(self, data: Any, options: Options) -> Ints:
-        return np.flatnonzero(self.screen(data, **options).keep)
-
-    def _select(self, data: Any, rows: Ints, options: Options) -> Any:
-        chosen = select(data, rows)
-        if not self.rule(options).per_image:
-            private_round.mark_adaptive(chosen)
-        return chosen
-
-    def _stand_in(self, data: Any) -> Any:
-        """A private client must answer like any other, so its handler runs on a few images, to no effect."""
-        if (private := private_round.current.get()) is None:
-            raise NothingLeftError
-        private.nothing_left = True
-        return select(data, np.arange(min(STAND_INS, len(data[0] if isinstance(data, tuple) else data))))

@@ -132,7 +132,9 @@ def _fit_ratio(features: Floats, weights: Floats, prior: Floats) -> tuple[Floats
         return likelihood(torch.logaddexp(x[0], x[1] + phi @ x[2:])) - (x[2:] - centre).square().sum() / 2
 
     least = np.log(max(_typical_share(features @ prior, weights), MIN_TYPICAL))
-    best, value = maximise(posterior, [max(least, -0.3), -4, *prior], [(least, 0), (-40, 10), *[(0, None)] * len(prior)])
+    best, value = maximise(
+        posterior, [max(least, -0.3), -4, *prior], [(least, 0), (-40, 10), *[(0, None)] * len(prior)]
+    )
     return best[1] - best[0] + features[size:] @ best[2:], value - likelihood(tensor(0)).item()
 
 

@@ -16,7 +16,9 @@ class PrivateRound:
     per_image: bool
     """The guarantee is for one image, so no image may sway the decision on another."""
     nothing_left: bool = False
-    """The filter kept nothing. The handler runs on stand-in images, and what it learns is discarded."""
+    """Without `per_image`: the filter kept nothing, so the handler runs on a few stand-ins, to no effect."""
+    stand_ins: Any = None
+    """With `per_image`: the filter kept nothing, and DP-SGD takes the shape of its empty batches from these."""
 
 
 current: ContextVar[PrivateRound | None] = ContextVar("private_round", default=None)

@@ -42,7 +42,7 @@ def filter_mod(
         if not kept:
             if private is None:
                 raise NothingLeftError
-            private.nothing_left = True
+            private.nothing_left = not private.per_image
         blank = Image.new("RGB", list(fitted.usual_size), "gray")
         _link(folder, Path(view), kept, blank, always_blank=bool(private and private.per_image))
         context.node_config = {**original, settings.data_key: view}

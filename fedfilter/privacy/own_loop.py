@@ -31,8 +31,8 @@ def dp_sgd(
     sampler, private = take_sampler(), current.get()
     if sampler is None or private is None:
         raise FedFilterError('dp_sgd needs privacy_mod on the ClientApp, and privacy-mode = "sample" in node_config.')
-    count = 0 if private.nothing_left else len(dataset)
-    return sampler.attach(model, optimizer)[1], PrivateLoader(dataset, count, sampler, collate_fn)
+    source = dataset if len(dataset) else private.stand_ins
+    return sampler.attach(model, optimizer)[1], PrivateLoader(source, len(dataset), sampler, collate_fn)
 
 
 @dataclass

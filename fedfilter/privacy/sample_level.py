@@ -37,6 +37,10 @@ class PoissonSampler:
         """Full precision: Opacus multiplies stored activations by gradients, which must be of one type."""
         return nullcontext()
 
+    def flips(self, rows: torch.Tensor, epoch: int) -> torch.Tensor:
+        """At random: a rule on row numbers would let one added image change how the later ones are shown."""
+        return self.randomness.uniform(len(rows), rows.device) < 0.5
+
 
 def check_model(model: torch.nn.Module) -> None:
     """Running statistics would leave with the weights unnoised, even from a frozen layer."""

@@ -27,6 +27,9 @@ class Sampler(Protocol):
 
     def precision(self) -> AbstractContextManager[object]: ...
 
+    def flips(self, rows: torch.Tensor, epoch: int) -> torch.Tensor:
+        """Which images of a batch to mirror."""
+
 
 @dataclass(frozen=True)
 class Shuffled:
@@ -43,6 +46,10 @@ class Shuffled:
 
     def precision(self) -> AbstractContextManager[object]:
         return mixed_precision()
+
+    def flips(self, rows: torch.Tensor, epoch: int) -> torch.Tensor:
+        """Each image in every second epoch, which shows both views sooner than chance would."""
+        return (rows + epoch) % 2 == 1
 
 
 @torch.enable_grad()
@@ -82,7 +89,7 @@ def train(
             rows = rows.to(device())
             batch = inputs[rows]
             if batch.ndim == 4 and (recipe.shift or recipe.flip):
-                batch = shift_and_flip(batch, recipe.shift, recipe.flip & _flipped(rows, epoch), generator)
+                batch = shift_and_flip(batch, recipe.shift, recipe.flip & sampler.flips(rows, epoch), generator)
             with sampler.precision():
                 logits = model(as_input(batch))
             loss = nn.functional.cross_entropy(logits.float(), labels[rows], label_smoothing=recipe.label_smoothing)
@@ -107,11 +114,6 @@ def predict(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 def _triangle(done: float) -> float:
     return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-
-
-def _flipped(rows: torch.Tensor, epoch: int) -> torch.Tensor:
-    """Each image is mirrored in every second epoch, which shows both views sooner than chance would."""
-    return (rows + epoch) % 2 == 1
 
 
 @torch.no_grad()

@@ -161,10 +161,23 @@ def test_a_private_numpy_client(node, data):
 
 
 def test_dp_sgd_example(node, digits):
-    learned, empty = (with_dp_sgd.app(request(), node(data, mode="sample", epsilon=50, batch_size=16)) for data in ("mixed", "junk"))
+    learned, empty = (
+        with_dp_sgd.app(request(), node(data, mode="sample", epsilon=50, batch_size=16)) for data in ("mixed", "junk")
+    )
     assert accuracy(learned, digits) > 0.4
     assert dict(empty.content["metrics"]) == dict(learned.content["metrics"])
     assert 0 < weights(empty).std() < weights(learned).std()
+
+
+def test_in_sample_mode_one_empty_subset_does_not_sway_another(node, fast, folders):
+    def handler(message, context):
+        assert not len(fast.subset(ImageFolder(folders["junk"])))
+        return with_dp_sgd.train(message, context)
+
+    reply = with_mods(handler, privacy_mod)(request(), node(mode="sample", epsilon=1e4, rounds=1))
+    assert (
+        weights(reply).std() > 10 * weights(with_dp_sgd.app(request(), node("junk", mode="sample", epsilon=1e6))).std()
+    )
 
 
 def test_sample_mode_sends_nothing_that_dp_sgd_did_not_train(node, fast, folders, caplog):
