@@ -8,13 +8,15 @@ from scipy.special import pdtrc
 from fedfilter.arrays import Floats, Mask
 from fedfilter.filters.decision import Verdict, judge
 from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.geometry import nearest
 from fedfilter.filters.islands import junk_islands
 from fedfilter.filters.renumbering import Sightings
 from fedfilter.filters.stage import Batch, Stage
 
 SMALL = 150  # fewer images give the cheap stage too little to go on, and cost the costly one little
-ISLAND_SAMPLE = 32
-CONFIRMED = 0.93
+ISLAND_SAMPLE, RIM = 24, 12
+RIM_SAMPLE = 500
+CONFIRMED = 0.9
 SUSPECTS = 0.025
 RARE = 0.003
 CHEAP_SHARE = 0.9  # of each p-value's error budget, by Bonferroni's rule
@@ -34,9 +36,10 @@ def run_stages(
     if len(stages) == 1:
         return final(evidence, batch, baseline)
 
+    assert evidence.points is not None
     rough = judge(evidence, batch.labels, baseline, per_image=False)
     rows, last = rough.rows, stages[-1]
-    sampled, confirmed = _check_islands(last, batch, rough)
+    sampled, confirmed = _check_islands(last, batch, evidence.points, rows)
     rows["p_value"] = np.minimum(rows["p_value"] / CHEAP_SHARE, 1)
     if rough.unsettled or (confirmed != (rows["island"] > 0)).any() or _has_outliers(last, batch, rough):
         again = sampled | ~confirmed  # the samples let stragglers find their island
@@ -47,18 +50,28 @@ def run_stages(
     return rows
 
 
-def _check_islands(last: Stage, batch: Batch, rough: Verdict) -> tuple[Mask, Mask]:
-    """A sample of each junk island, and the islands whose sample the costly stage finds to be junk too."""
-    numbers = rough.rows["island"]
+def _check_islands(last: Stage, batch: Batch, points: Floats, rows: np.ndarray) -> tuple[Mask, Mask]:
+    """Show the costly stage a sample of each junk island, and its rim. Returns those images, and the confirmed ones.
+
+    An image on the rim that this stage would keep even on its own leaves its island, in `rows`, and is kept.
+    """
+    numbers = rows["island"]
     sampled, confirmed = np.zeros((2, len(batch)), bool)
     islands = [np.flatnonzero(numbers == number) for number in np.unique(numbers[numbers > 0])]
-    for rows in islands:
-        sampled[rows[:ISLAND_SAMPLE]] = True
-    if islands:
-        evidence, baseline = last.weigh(part := batch.take(sampled))
-        confirmed[sampled] = junk_islands(evidence, part.labels, baseline) > 0
-    for rows in islands:
-        confirmed[rows] = confirmed[rows[:ISLAND_SAMPLE]].mean() >= CONFIRMED
+    if not islands:
+        return sampled, confirmed
+    for own in islands:
+        outward = np.argsort(nearest(points[own], points[own[:RIM_SAMPLE]], 6)[0][:, -1])
+        sampled[own[:ISLAND_SAMPLE]] = sampled[own[outward[-RIM:]]] = True
+    evidence, baseline = last.weigh(part := batch.take(sampled))
+    flagged, alone = np.zeros(len(batch), bool), rows.copy()
+    flagged[sampled] = junk_islands(evidence, part.labels, baseline) > 0
+    alone[sampled] = judge(evidence, part.labels, baseline, per_image=True).rows
+    for own in islands:
+        confirmed[own] = flagged[own[:ISLAND_SAMPLE]].mean() >= CONFIRMED
+    spared = confirmed & sampled & ~flagged & (alone["risk"] < 0.5)
+    alone["p_value"], confirmed[spared] = rows["p_value"], False
+    rows[spared] = alone[spared]
     return sampled, confirmed
 
 

@@ -1,5 +1,6 @@
 """Data sets by name or path."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +18,17 @@ PHOTO_CROPS = 6000
 
 def open_data(name: str) -> tuple[Images, Images | None]:
     """A data set's training images, and its test images if it has both."""
+    if (plain := re.sub(r"[-_ ]", "", name.lower())) in (*DOWNLOADS, "digits", "photos") and not Path(name).exists():
+        name = plain
     if name in ("digits", "photos"):
         return _digits() if name == "digits" else _photos(), None
     if name in DOWNLOADS:
         files = [data_folder() / f"{name}_{part}.npz" for part in ("train", "test")]
         parts = [as_images(file) for file in files if file.exists()] or _download(name, files)
         return parts[0], parts[1] if len(parts) > 1 else None
-    if not Path(name).expanduser().exists():
+    if not name or not Path(name).expanduser().exists():
         raise FedFilterError(
-            f"{name} is neither a path nor a data set. Use a folder, an .npz, digits, photos, {', '.join(DOWNLOADS)}."
+            f"{name!r} is neither a path nor a data set. Use a folder, an .npz, digits, photos, {', '.join(DOWNLOADS)}."
         )
     return as_images(name), None
 

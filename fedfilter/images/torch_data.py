@@ -87,7 +87,10 @@ def _raw_items(data: Any) -> Any:
     if not hasattr(data, "__dict__"):
         return data
     packages = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
-    if "monai" in packages and hasattr(data, "data"):
+    if "monai" in packages and type(data).__name__ == "ZipDataset":
+        parts = [_raw_items(part) for part in data.data]
+        return Lazy(lambda row: tuple(part[row] for part in parts), range(len(data)))
+    if "monai" in packages and hasattr(data, "data"):  # its cache would hold transformed images
         return _raw_items(data.data)
     if "datasets" in packages:
         return data.with_format(None)
