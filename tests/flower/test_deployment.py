@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +54,8 @@ def start(tmp_path, monkeypatch):
         "RAY_USAGE_STATS_ENABLED": "0",
     }.items():
         monkeypatch.setenv(name, value)
+    # A killed cluster leaves its address behind, and any later Ray would wait for it. Socket paths must be short.
+    monkeypatch.setenv("RAY_TMPDIR", ray_folder := tempfile.mkdtemp())
     running = []
 
     def run(name, *command, **environment):
@@ -69,6 +73,7 @@ def start(tmp_path, monkeypatch):
     yield run
     for process in running:
         kill(process)
+    shutil.rmtree(ray_folder, ignore_errors=True)
 
 
 def test_three_nodes_train_and_a_restarted_one_embeds_nothing(start, tmp_path, folders, filter_file, digits):
