@@ -1,5 +1,6 @@
 import os
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,10 +27,11 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def without_opacus(monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def without_opacus():
     """The privacy tests import Opacus, which would switch every other test to per-image decisions."""
-    monkeypatch.setattr(private_round, "sys", SimpleNamespace(modules={}))
+    with mock.patch.object(private_round, "sys", SimpleNamespace(modules={})):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,10 @@ HELD_OUT = 0.2
 
 
 def fit_auto(request: Request) -> Fitted:
-    stages = [request.encoders(FULL_SIZE)]
-    reference = request.reference(max(encoder.size for encoder in stages[0]))
+    reference, full = request.with_encoders(FULL_SIZE)
     reference.check_classes()
-    if not request.choices and stages[0][0].size >= 2 * CHEAP_SIZE:
+    stages = [full]
+    if not request.choices and full[0].size >= 2 * CHEAP_SIZE:
         stages.insert(0, [open_encoder(DEFAULT_ENCODER, size=CHEAP_SIZE, weights=request.options.weights)])
     batch, anchor = reference.split(HELD_OUT)
     probes = (Probe.fit(batch.embed(e)[0], batch.labels, anchor, ~anchor, trained_on_anchors=False) for e in stages)

@@ -84,6 +84,7 @@ def _crowding(evidence: Evidence, baseline: Baseline) -> tuple[Floats | int, Flo
 
 def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline: Baseline) -> tuple[np.ndarray, bool]:
     foreign = foreignness(evidence, labels, baseline)
+    alien = (1 - foreign.drift) * rows["foreign"] > 0.98  # too novel for its label to be all that is wrong
     rows["junk"], rows["foreign"] = foreign.junk, foreign.chance
     belief = foreign.belief
     if evidence.logits is not None and (known := labels != NO_LABEL).any():
@@ -91,8 +92,8 @@ def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline
             evidence = recentred(evidence, labels, baseline) or evidence
         found = explain_labels(evidence, labels, foreign, baseline)
         rows["junk"][known] = found.wrong_label + found.off_topic
-        if foreign.belief > 0.5:  # else the two kinds of junk are told apart only by each image's own novelty
-            rows["wrong_label"][known] = found.wrong_label > found.off_topic
+        ordinary = rows["wrong_label"][known] & (foreign.chance[known] < 0.5)  # on its own, and among the others
+        rows["wrong_label"][known] = ordinary | ((found.wrong_label > found.off_topic) & ~alien[known])
         belief = max(belief, found.belief)
     rows["risk"] = _tempered(rows["junk"])
     rows["score"] = (1 - ISLAND_BAND) * np.maximum(rows["risk"], doubt(evidence, labels, foreign))

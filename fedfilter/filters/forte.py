@@ -28,8 +28,7 @@ COMPONENTS = (1, 2, 4, 8)
 
 
 def fit_forte(request: Request) -> Fitted:
-    encoders = request.encoders()
-    reference = request.reference(max(encoder.size for encoder in encoders))
+    reference, encoders = request.with_encoders()
     batch, anchor = reference.split(0.5)
     k = request.options.k
     if k >= min(anchor.sum(), (~anchor).sum()):

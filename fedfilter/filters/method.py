@@ -26,9 +26,10 @@ class Request:
         """Every image is first brought to the reference's resolution, so that a sharper camera is no shift."""
         return Reference.of(self.images, min(max(*self.usual_size, MIN_SIDE), largest), self.seed)
 
-    def encoders(self, size: int = DEFAULT_SIZE) -> list[Encoder]:
-        choices = self.choices or [DEFAULT_ENCODER]
-        return [open_encoder(c, size=self.options.size or size, weights=self.options.weights) for c in choices]
+    def with_encoders(self, size: int = DEFAULT_SIZE) -> tuple[Reference, list[Encoder]]:
+        choices, options = self.choices or [DEFAULT_ENCODER], self.options
+        encoders = [open_encoder(choice, size=options.size or size, weights=options.weights) for choice in choices]
+        return self.reference(max(encoder.size for encoder in encoders)), encoders
 
 
 @dataclass(frozen=True)

@@ -11,26 +11,24 @@ from scipy.special import expit, logsumexp
 
 from fedfilter.arrays import Floats, Mask
 from fedfilter.encoders.backbones import own_encoder
+from fedfilter.encoders.encoder import Encoder
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.filter import Filter
 from fedfilter.filters.method import Fitted, Request
 from fedfilter.filters.reference import every_second
-from fedfilter.filters.small_cnn import SIDE, train_cnn
-from fedfilter.filters.stage import Stage
+from fedfilter.filters.small_cnn import fit_on_cnn
+from fedfilter.filters.stage import Batch, Stage
 from fedfilter.images.collection import Images
 
 HELD_OUT = 0.25
 
 
 def fit_msp(request: Request) -> Fitted:
-    reference = request.reference(request.options.size or SIDE)
-    reference.require_labels("msp")
-    reference.check_classes()
-    batch, anchor = reference.split(HELD_OUT)
-    encoder, losses = train_cnn(
-        batch.take(anchor), len(reference.classes), request.options.epochs, request.seed, logits=True
-    )
-    return Fitted(reference, [Stage([encoder], Msp.fit(batch.take(~anchor).embed([encoder])[0]))], losses)
+    return fit_on_cnn(request, "msp", HELD_OUT, _scorer, logits=True)
+
+
+def _scorer(batch: Batch, anchor: Mask, encoder: Encoder) -> "Msp":
+    return Msp.fit(batch.take(~anchor).embed([encoder])[0])
 
 
 def with_network(fitted: Filter, network: torch.nn.Module, reference: Images) -> Filter:

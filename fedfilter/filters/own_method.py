@@ -17,8 +17,7 @@ HELD_OUT = 0.3
 
 def fit_own(path: str, request: Request) -> Fitted:
     import_named(path)
-    encoders = request.encoders()
-    reference = request.reference(max(encoder.size for encoder in encoders))
+    reference, encoders = request.with_encoders()
     batch, anchor = reference.split(HELD_OUT)
     embeddings = batch.embed(encoders)[0]
     scorer = OwnMethod(

@@ -30,7 +30,7 @@ def test_use_labels_false_ignores_them(fast, digits):
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_poor_camera_keeps_its_images_and_shows_as_drift(fast, digits, labelled):
-    dim = (digits.good[0] * 0.6 + 20).astype(np.uint8)
+    dim = (digits.good[0] * [0.8, 0.5, 0.3] + 20).astype(np.uint8)
     result = fast.screen((dim, digits.good[1]) if labelled else dim)
     assert result.keep.mean() > 0.97
     assert result.summary.drift
