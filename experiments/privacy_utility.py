@@ -6,7 +6,7 @@ from fedfilter.report import plots
 
 def utility() -> None:
     rows = []
-    for mode, epsilons in {"sample": "0.3,1,3,8", "client": "1,8,100,1000"}.items():
+    for mode, epsilons in {"sample": "0.3,1,3,8", "client": "1,8,100,10000"}.items():
         rows += sweep("private", {"arms": ["filter", "none"]}, [f"privacy.epsilon={epsilons}", f"privacy.mode={mode}"])
     save_table(
         "privacy-utility", ["privacy.mode", "privacy.epsilon", "arm", "epsilon", "accuracy", "kept", "removed"], rows

@@ -10,6 +10,7 @@ DEFAULT_SIZE = 112
 METHODS = ("auto", "fast", "forte", "msp")
 MODELS = ("cnn", "resnet", "probe")
 LEARNING_RATES = {"cnn": 0.05, "resnet": 0.4, "probe": 0.02}
+PRIVATE_PROBE_RATE = 0.3 / 256
 MAX_CLIENTS = 10_000
 
 
@@ -148,6 +149,11 @@ class Train(Recipe):
     @property
     def rate(self) -> float:
         return self.lr or LEARNING_RATES.get(self.model, super().rate)
+
+    def for_dp_sgd(self, epochs: int, batch_size: int) -> Self:
+        """Clipping shrinks a probe's gradients, and a larger batch its noise, so its default rate is higher."""
+        rate = self.lr or (PRIVATE_PROBE_RATE * batch_size if self.model == "probe" else None)
+        return self.model_copy(update={"epochs": epochs, "lr": rate})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

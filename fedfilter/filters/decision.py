@@ -17,7 +17,7 @@ from fedfilter.filters.label_mixture import explain_labels
 from fedfilter.images.collection import NO_LABEL
 
 PER_IMAGE_LOSS = 0.025
-TEMPERING = 0.3
+TEMPERING = 0.2
 NOVEL = 2.0  # standard deviations past which an image, judged alone, counts as foreign
 ISLAND_BAND = 1e-3  # the top of the range of scores, which only islands reach
 

@@ -40,7 +40,7 @@ class Node:
         part = (server_round - 1, max(self.task.train.rounds, server_round))
         recipe = self.task.train
         if sampler:  # the node's budget says how long to train, whatever the server asks
-            recipe = recipe.model_copy(update={"epochs": sampler.budget.epochs})
+            recipe = recipe.for_dp_sgd(sampler.budget.epochs, sampler.budget.batch_size)
         with seeded(seed):
             losses = train(
                 model,

@@ -161,10 +161,8 @@ def test_a_private_numpy_client(node, data):
 
 
 def test_dp_sgd_example(node, digits):
-    learned, empty = (
-        with_dp_sgd.app(request(), node(data, mode="sample", epsilon=200, batch_size=8, clip=10))
-        for data in ("mixed", "junk")
-    )
+    budget = {"mode": "sample", "epsilon": 200, "batch_size": 8, "clip": 10}
+    learned, empty = (with_dp_sgd.app(request(), node(data, **budget)) for data in ("mixed", "junk"))
     assert accuracy(learned, digits) > 0.4
     assert dict(empty.content["metrics"]) == dict(learned.content["metrics"])
     assert weights(empty).std() > 0
