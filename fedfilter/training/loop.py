@@ -103,7 +103,7 @@ def train(
     return losses
 
 
-@torch.inference_mode()
+@torch.no_grad()  # not inference mode, in which moving the model would freeze its buffers
 def predict(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     """Logits, on the CPU."""
     model.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
