@@ -76,7 +76,7 @@ def peer_rate() -> float:
     return 3 * len(batch) / seconds(lambda: [model(batch.to(device())).cpu() for _ in range(3)])
 
 
-def screening() -> None:
+def _screening(method: str, targets: dict[str, int]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, peer, rows = Path(name), peer_rate(), []
         os.environ["FEDFILTER_CACHE"] = str(folder / "fitting")
@@ -90,18 +90,24 @@ def screening() -> None:
         ):
             (folder / "files" / label).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / "files" / label / f"{number}.png")
-        took = seconds(lambda: fedfilter.fit(data.reference).save(folder / "auto"))
-        rows.append(rate_row("fit auto, 5,000 images", 5000 / took, peer, 8))
-        fedfilter.fit(data.reference, "fast").save(folder / "fast")
-
-        cases = [("auto", "mnist.npz", 4400, 30), ("auto", "cifar100.npz", 4400, 15), ("auto", "files", 3000, 30)]
-        for method, source, count, target in [*cases, ("fast", "mnist.npz", 4400, 300), ("fast", "files", 3000, 300)]:
-            run = partial(screen, folder / method, folder / source, folder / f"cache-{method}-{source}")
+        took = seconds(lambda: fedfilter.fit(data.reference, method).save(folder / method))
+        if method == "auto":
+            rows.append(rate_row("fit auto, 5,000 images", 5000 / took, peer, 8))
+        for source, target in targets.items():
+            run = partial(screen, folder / method, folder / source, folder / f"cache-{source}")
             cold = run()[0]
-            rows.append(rate_row(f"{method}, {source}", count / cold, peer, target))
+            rows.append(rate_row(f"{method}, {source}", (3000 if source == "files" else 4400) / cold, peer, target))
             if method == "auto":
                 rows.append(time_row(f"{method}, {source}, again", run()[0], cold, 20))
-    save_table(f"speed-screening-{flavour()}", COLUMNS, rows)
+    save_table(f"speed-{method}-{flavour()}", COLUMNS, rows)
+
+
+def auto() -> None:
+    _screening("auto", {"mnist.npz": 30, "cifar100.npz": 15, "files": 30})
+
+
+def fast() -> None:
+    _screening("fast", {"mnist.npz": 300, "files": 300})
 
 
 def scaling() -> None:
@@ -199,10 +205,10 @@ def dp_sgd() -> None:
         run_epoch(model, optimizer, loader)
 
     for name, case in cases.items():
-        times = [[seconds(partial(epoch, *case)) for epoch in (ours, plain)] for _ in range(3)]
+        times = [[seconds(partial(epoch, *case)) for epoch in (ours, plain)] for _ in range(3 if name == "cnn" else 30)]
         rows.append(time_row(f"DP-SGD epoch, {name}", *np.min(times, axis=0).tolist(), 1))
     save_table(f"speed-dp-sgd-{device().type}", COLUMNS, rows)
 
 
 if __name__ == "__main__":
-    main(screening, scaling, simulation, start_up, dp_sgd)
+    main(auto, fast, scaling, simulation, start_up, dp_sgd)

@@ -77,7 +77,7 @@ def train(
     sampler = sampler or Shuffled(recipe.batch_size, generator)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     start = [weight.detach().clone() for weight in weights] if proximal else []
-    sgd = torch.optim.SGD(weights, recipe.rate, MOMENTUM, weight_decay=recipe.weight_decay, nesterov=True, foreach=True)
+    sgd = torch.optim.SGD(weights, recipe.rate, MOMENTUM, weight_decay=recipe.weight_decay, nesterov=True)
     model, optimizer = sampler.attach(model, sgd)
 
     losses = []
