@@ -18,6 +18,7 @@ def device() -> torch.device:
 
 def mixed_precision() -> torch.autocast:
     """bfloat16 where the hardware has it, since emulating it is slower than float32."""
+    _keep_freed_memory()
     choice = os.environ.get("FEDFILTER_PRECISION") or ("bfloat16" if _has_bfloat16() else "float32")
     if choice not in ("bfloat16", "float32"):
         raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16 or float32, or unset it.")
@@ -29,6 +30,15 @@ def idle_blas() -> Iterator[None]:
     """Hold numpy's and scipy's BLAS to one thread. Their workers spin after each call, and starve torch and faiss."""
     with _blas_pools().limit(limits=1):
         yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed blocks back to the system unless it has seen a larger one, of up to 32 MB.
+
+    Without this, every batch pays for fresh pages, which is a sixth of a small network's time.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 @cache

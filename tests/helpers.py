@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -39,3 +40,10 @@ def tiny(*settings):
     base = ["clients.count=2", "clients.good=100", "clients.junk=60", "data.reference=120", "data.test=100"]
     base += ["train.rounds=2", "train.epochs=1", "filter.epochs=8"]
     return [*base, *settings]
+
+
+def stripes(count, seed):
+    """8×8 images of noisy stripes, across for label 0 and down for label 1."""
+    rng, labels = np.random.default_rng(seed), np.arange(count) % 2
+    across = np.indices((8, 8))[labels] % 2 * 120
+    return (across + rng.integers(100, size=(count, 8, 8))).astype(np.uint8), labels

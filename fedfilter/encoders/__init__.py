@@ -1,1 +1,1 @@
-"""Images to embeddings: frozen backbones, and their cache."""
+"""Images to embeddings: frozen backbones."""

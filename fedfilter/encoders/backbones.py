@@ -26,7 +26,17 @@ def open_encoder(
     name, _, pixels = choice.removeprefix("timm/").partition("@")
     if pixels and not pixels.isdecimal():
         raise FedFilterError(f"encoder {choice!r} has no number after the @. Write it as {name}@224.")
-    return _pretrained(name, int(pixels or size), weights)
+    return _pretrained({"name": name, "size": int(pixels or size)}, weights)
+
+
+def early_layers(name: str, size: int, stages: int) -> Encoder:
+    """A ResNet's first `stages` stages, averaged over the image. On small images they say more than the last."""
+    return _pretrained({"name": name, "size": size, "stages": stages}, None)
+
+
+def weights_place(name: str) -> Path:
+    """Where a file takes the place of the download."""
+    return data_folder() / f"{name}.safetensors"
 
 
 def timm_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> Encoder:
@@ -34,7 +44,7 @@ def timm_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -
 
     def build() -> torch.nn.Module:
         with torch.random.fork_rng(devices=[]):
-            network = _create(spec["name"], spec["size"], pretrained=False)
+            network = _create(spec, pretrained=False)
         network.load_state_dict(weights)
         return _Backbone(network)
 
@@ -53,7 +63,7 @@ def own_encoder(module: torch.nn.Module, size: int) -> Encoder:
 class _Backbone(torch.nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
-        self.network = network
+        self.network = network.to(memory_format=torch.channels_last)
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1))
         plain_vit = type(network).__name__ == "VisionTransformer" and network.global_pool == "token"
@@ -65,23 +75,27 @@ class _Backbone(torch.nn.Module):
         return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
 
 
-def _create(name: str, size: int, **options: Any) -> Any:
+def _create(spec: Mapping[str, Any], **options: Any) -> Any:
     import timm  # takes seconds, which a run from the cache is spared
 
-    if not timm.is_model(name):
+    if not timm.is_model(name := spec["name"]):
         raise FedFilterError(f"timm has no model named {name!r}. See timm.list_models(pretrained=True).")
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-        options["img_size"] = size
-    return timm.create_model(name, num_classes=0, **options)
+        options["img_size"] = spec["size"]
+    network = timm.create_model(name, num_classes=0, **options)
+    if "stages" in spec:
+        network.prune_intermediate_layers([spec["stages"]])
+        network.reset_classifier(0, "avg")
+    return network
 
 
-def _pretrained(name: str, size: int, weights: StrPath | None) -> Encoder:
-    place = data_folder() / f"{name}.safetensors"
+def _pretrained(design: dict[str, Any], weights: StrPath | None) -> Encoder:
+    place = weights_place(name := design["name"])
     file = Path(weights) if weights else place if place.exists() else None
     overlay = file and {"file": os.fspath(file)}
     try:
         with torch.random.fork_rng(devices=[]):
-            network = _create(name, size, pretrained=True, pretrained_cfg_overlay=overlay)
+            network = _create(design, pretrained=True, pretrained_cfg_overlay=overlay)
     except FedFilterError:
         raise
     except Exception as error:  # the hub's client, safetensors and torch each have their own
@@ -91,9 +105,9 @@ def _pretrained(name: str, size: int, weights: StrPath | None) -> Encoder:
             f"cannot download {name}: {first_line(error)}. Save model.safetensors from huggingface.co/timm/{name} "
             f"as {place}, or use the method fast, which needs no download."
         ) from error
-    width = len(_answer(network.to(device()).eval(), size))
+    width = len(_answer(network.to(device()).eval(), design["size"]))
     stored = {key: _compact(value.cpu()) for key, value in network.state_dict().items()}
-    spec = {"kind": "timm", "name": name, "size": size, "width": width}
+    spec = {"kind": "timm", **design, "width": width}
     return timm_encoder(spec | {"fingerprint": fingerprint(str(spec), stored)}, stored)
 
 

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fedfilter import cache as disk
 from fedfilter import progress
 from fedfilter.arrays import Floats, Mask, Pixels
-from fedfilter.encoders import cache as disk
 from fedfilter.hardware import device, mixed_precision
 from fedfilter.images.collection import Images
 
 CHUNK = 512  # images decoded, and committed to the cache, at a time
-BATCH_PIXELS = {"cpu": 32 * 112**2, "cuda": 512 * 112**2}
+BATCH = {"cpu": (64, 32 * 112**2), "cuda": (CHUNK, 512 * 112**2)}  # at most so many images, and pixels
 log = logging.getLogger("fedfilter")
 
 
@@ -74,8 +74,8 @@ class Encoder:
     def _run(self, pixels: Pixels) -> Floats:
         if not len(pixels):
             return np.zeros((0, self.spec["width"]), np.float16)
-        outputs = []
-        for batch in torch.from_numpy(pixels).split(max(1, BATCH_PIXELS[device().type] // self.size**2)):
+        outputs, (most_images, most_pixels) = [], BATCH[device().type]
+        for batch in torch.from_numpy(pixels).split(max(1, min(most_images, most_pixels // self.size**2))):
             scaled = enlarge(batch.to(device()).permute(0, 3, 1, 2) / 255, self.size)
             with mixed_precision():
                 outputs.append(self.network(scaled).flatten(1))
@@ -100,5 +100,6 @@ def _lanczos(side: int, size: int) -> torch.Tensor:
 def fingerprint(description: str, weights: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256(description.encode())
     for name in sorted(weights):
-        digest.update(weights[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        if (value := weights[name]).numel():  # torch cannot view every empty tensor as bytes
+            digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()

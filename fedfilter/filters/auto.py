@@ -1,21 +1,30 @@
-"""`auto`: a kernel probe on DINOv2-small, first at 42 px and then, where the client needs it, at 140 px."""
+"""`auto`: a kernel probe on part of a ResNet-18 and then, where the client needs it, on DINOv2-small."""
 
 from fedfilter.config import DEFAULT_ENCODER
-from fedfilter.encoders.backbones import open_encoder
+from fedfilter.encoders.backbones import early_layers, weights_place
+from fedfilter.encoders.encoder import Encoder
 from fedfilter.filters.method import Fitted, Request
-from fedfilter.filters.probe import Probe
+from fedfilter.filters.probe import COARSE, FINE, Probe
 from fedfilter.filters.stage import Stage
 
-CHEAP_SIZE, FULL_SIZE = 42, 140
+SCOUT, SCOUT_SIZE, SCOUT_STAGES = "resnet18.a1_in1k", 48, 3
+FULL_SIZE = 140
 HELD_OUT = 0.2
 
 
 def fit_auto(request: Request) -> Fitted:
     reference, full = request.with_encoders(FULL_SIZE)
     reference.check_classes()
-    stages = [full]
-    if not request.choices and full[0].size >= 2 * CHEAP_SIZE:
-        stages.insert(0, [open_encoder(DEFAULT_ENCODER, size=CHEAP_SIZE, weights=request.options.weights)])
     batch, anchor = reference.split(HELD_OUT)
-    probes = (Probe.fit(batch.embed(e)[0], batch.labels, anchor, ~anchor, trained_on_anchors=False) for e in stages)
-    return Fitted(reference, [Stage(encoders, probe) for encoders, probe in zip(stages, probes, strict=True)])
+
+    def stage(encoders: list[Encoder], landmarks: int) -> Stage:
+        return Stage(encoders, Probe.fit(batch.embed(encoders)[0], batch.labels, anchor, ~anchor, landmarks=landmarks))
+
+    scouts = [early_layers(SCOUT, SCOUT_SIZE, SCOUT_STAGES)] if _has_scout(request, full[0].size) else []
+    return Fitted(reference, [*(stage([scout], COARSE) for scout in scouts), stage(full, FINE)])
+
+
+def _has_scout(request: Request, size: int) -> bool:
+    """A user's own encoder works alone. One who brings DINOv2's weights as a file is spared any download."""
+    offline = request.options.weights or weights_place(DEFAULT_ENCODER).exists()
+    return not request.choices and size > SCOUT_SIZE and (not offline or weights_place(SCOUT).exists())

@@ -7,11 +7,10 @@ from scipy.special import pdtrc
 
 from fedfilter.arrays import Floats, Mask
 from fedfilter.filters.decision import Verdict, judge
-from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.geometry import nearest
 from fedfilter.filters.islands import junk_islands
-from fedfilter.filters.renumbering import Sightings
 from fedfilter.filters.stage import Batch, Stage
+from fedfilter.images.collection import NO_LABEL
 
 SMALL = 150  # fewer images give the cheap stage too little to go on, and cost the costly one little
 ISLAND_SAMPLE, RIM = 24, 12
@@ -22,29 +21,21 @@ RARE = 0.003
 CHEAP_SHARE = 0.9  # of each p-value's error budget, by Bonferroni's rule
 
 
-def run_stages(
-    stages: Sequence[Stage], batch: Batch, embeddings: Floats, sightings: Sightings, *, per_image: bool
-) -> np.ndarray:
+def run_stages(stages: Sequence[Stage], batch: Batch, embeddings: Floats, *, per_image: bool) -> np.ndarray:
     """One `ROW` per image. `embeddings` are those of the first stage."""
-
-    def final(evidence: Evidence, part: Batch, baseline: Baseline) -> np.ndarray:
-        rows = judge(evidence, part.labels, baseline, per_image=per_image).rows
-        sightings.add(evidence, part.labels, baseline, rows["island"] == 0)
-        return rows
-
     evidence, baseline = stages[0].scorer.weigh(embeddings, per_image=per_image)
     if len(stages) == 1:
-        return final(evidence, batch, baseline)
+        return judge(evidence, batch.labels, baseline, per_image=per_image).rows
 
     assert evidence.points is not None
-    rough = judge(evidence, batch.labels, baseline, per_image=False)
+    rough = judge(evidence, batch.labels, baseline, per_image=False, scouting=True)
     rows, last = rough.rows, stages[-1]
     sampled, confirmed = _check_islands(last, batch, evidence.points, rows)
-    rows["p_value"] = np.minimum(rows["p_value"] / CHEAP_SHARE, 1)
+    rows["p_value"], rows["shows"] = np.minimum(rows["p_value"] / CHEAP_SHARE, 1), NO_LABEL
     if rough.unsettled or (confirmed != (rows["island"] > 0)).any() or _has_outliers(last, batch, rough):
         again = sampled | ~confirmed  # the samples let stragglers find their island
         evidence, baseline = last.weigh(part := batch.take(again))
-        exact = final(evidence, part, baseline)
+        exact = judge(evidence, part.labels, baseline, per_image=False).rows
         exact["p_value"] = np.minimum(exact["p_value"] / (1 - CHEAP_SHARE), rows["p_value"][again])
         rows[again] = exact
     return rows

@@ -14,6 +14,7 @@ from fedfilter.filters.foreignness import foreignness
 from fedfilter.filters.geometry import nearest, tightness
 from fedfilter.filters.islands import junk_islands
 from fedfilter.filters.label_mixture import explain_labels
+from fedfilter.filters.renumbering import evident_classes
 from fedfilter.images.collection import NO_LABEL
 
 PER_IMAGE_LOSS = 0.025
@@ -30,6 +31,7 @@ ROW = np.dtype(
         ("foreign", float),  # the chance of not being drawn like the reference, good or not
         ("wrong_label", bool),  # whether, if it is junk, it is by its label
         ("island", int),
+        ("shows", int),  # its class, where that is evident and it has a label; else NO_LABEL
     ]
 )
 
@@ -42,7 +44,7 @@ class Verdict:
     """Outside its junk islands, the client differs from the reference in some way."""
 
 
-def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bool) -> Verdict:
+def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bool, scouting: bool = False) -> Verdict:
     if evidence.logits is None:
         labels = np.full(len(labels), NO_LABEL)
     rows = np.zeros(len(labels), ROW)
@@ -60,12 +62,13 @@ def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bo
         even = np.where(has_label, *np.quantile(usual, 1 - PER_IMAGE_LOSS, axis=1))
         rows["junk"] = rows["risk"] = rows["score"] = expit(suspicion - even)
     else:
-        rows["island"] = junk_islands(evidence, labels, baseline)
+        rows["island"] = junk_islands(evidence, labels, baseline, scouting=scouting)
         rest = rows["island"] == 0
         rows["junk"], rows["risk"], rows["score"] = 1, 1, 1 - ISLAND_BAND * expit(-suspicion)
         rows["wrong_label"] &= rest
         if rest.any():
             rows[rest], unsettled = _judge_mainland(rows[rest], evidence.take(rest), labels[rest], baseline)
+    rows["shows"] = np.where(rows["island"] == 0, evident_classes(evidence, labels, baseline), NO_LABEL)
     if evidence.confidence is not None:
         rows["score"] = 1 - evidence.confidence
     return Verdict(rows, unsettled)

@@ -48,6 +48,8 @@ class Baseline:
     """Rows that nothing was fitted to. They calibrate the p-values; constants are fitted to the others."""
     measure: Callable[[Floats], Evidence] | None = None
     """The evidence at any other points."""
+    landmarks: int = 0
+    """How fine a kernel regression these points deserve."""
 
     @classmethod
     def unlabelled(cls, evidence: Evidence, held_out: Mask) -> "Baseline":

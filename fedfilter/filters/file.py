@@ -31,7 +31,7 @@ from fedfilter.filters.stage import Stage
 from fedfilter.images.labels import Classes
 from fedfilter.storage import StrPath, replacing
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks only fields that have defaults
 RECORDS: dict[str, Any] = {
     "filter": Filter,
     "classes": Classes,

@@ -15,14 +15,15 @@ from fedfilter.errors import FedFilterError
 from fedfilter.filters import cascade, private_round
 from fedfilter.filters.decision import ROW
 from fedfilter.filters.gallery import Gallery
+from fedfilter.filters.memory import decide
 from fedfilter.filters.overrides import read_overrides
-from fedfilter.filters.renumbering import Sightings
+from fedfilter.filters.renumbering import refuse_renumbered
 from fedfilter.filters.result import LISTED, OFF_TOPIC, UNREADABLE, WRONG_LABEL, Result, Summary
 from fedfilter.filters.rule import keeps
 from fedfilter.filters.stage import Batch, Stage
 from fedfilter.filters.subsetting import kept_subset
 from fedfilter.hardware import idle_blas
-from fedfilter.images.collection import NO_LABEL, Images
+from fedfilter.images.collection import NO_LABEL
 from fedfilter.images.fields import Field
 from fedfilter.images.labels import Classes
 from fedfilter.images.sources import as_images
@@ -83,11 +84,12 @@ class Filter:
         forced = read_overrides(file, images, by_index=not (private and private.per_image)) if file else {}
         labels = self.labelling.match(images)
         judged = labels if rule.use_labels else np.full(len(images), NO_LABEL)
-        sightings = Sightings()
-        rows, readable = self._judge(replace(images, targets=judged), rule, sightings)
+        batch, position = Batch.of(replace(images, targets=judged), self.side)
+        rows, readable = self._judge(batch, rule)
         if images.classes is None and not (private and private.per_image):
-            sightings.refuse_renumbered(self.labelling)
+            refuse_renumbered(batch.labels[readable], rows["shows"][readable], self.labelling)
 
+        rows, readable = rows[position], readable[position]
         keep = keeps(rows, rule) & readable
         reasons = np.select([keep, ~readable, rows["wrong_label"]], ["", UNREADABLE, WRONG_LABEL], OFF_TOPIC)
         for row, wanted in forced.items():
@@ -137,8 +139,7 @@ class Filter:
         return rule.model_copy(update={"per_image": private_round.decides_per_image(rule.per_image)})
 
     @idle_blas()
-    def _judge(self, images: Images, rule: Rule, sightings: Sightings) -> tuple[np.ndarray, np.ndarray]:
-        batch, position = Batch.of(images, self.side)
+    def _judge(self, batch: Batch, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
         exacting = rule.per_image or rule.max_good_dropped or rule.threshold != "adaptive" or len(batch) < cascade.SMALL
         stages = self.stages[-1:] if exacting else self.stages
         rows, readable = np.zeros(len(batch), ROW), np.zeros(len(batch), bool)
@@ -149,8 +150,6 @@ class Filter:
                 embeddings, readable[block] = batch.take(block).embed(stages[0].encoders)
                 if (ok := readable[block]).any():
                     part = batch.take(block[ok])
-                    rows[block[ok]] = cascade.run_stages(
-                        stages, part, embeddings[ok], sightings, per_image=bool(rule.per_image)
-                    )
+                    rows[block[ok]] = decide(stages, part, embeddings[ok], per_image=bool(rule.per_image))
                 advance(len(block))
-        return rows[position], readable[position]
+        return rows, readable

@@ -15,7 +15,7 @@ from fedfilter.filters.optimise import maximise, tensor
 from fedfilter.images.collection import NO_LABEL
 
 SURPRISE = 5.0  # log-likelihood that the foreign part must gain to be believed at even odds
-LANDMARKS = (500, 1600)
+MIN_LANDMARKS, LANDMARK_SHARE = 500, 0.4  # of the probe's own
 POOL_RIDGE = 1.5
 POOL_WEIGHTS = np.array([1.0, 0.5])
 TAME = 4.0
@@ -64,7 +64,8 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
     features = np.concatenate([reference.novelty, evidence.novelty]).astype(np.float64)
     prior, ridge = NOVELTY_WEIGHTS[: features.shape[1]], None
     if evidence.points is not None and reference.points is not None:
-        ridge, crowding = _crowding(reference.points, evidence.points, features[:, 1])
+        landmarks = max(MIN_LANDMARKS, min(2 * len(evidence), round(LANDMARK_SHARE * baseline.landmarks)))
+        ridge, crowding = _crowding(reference.points, evidence.points, features[:, 1], landmarks)
         features, prior = np.column_stack([features, crowding]), np.concatenate([prior, POOL_WEIGHTS])
 
     groups = None
@@ -85,11 +86,10 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
     return Foreignness(scaled[size:], log_odds, belief, drift, Pool(reference, baseline.labels[rows], ridge))
 
 
-def _crowding(reference: Floats, client: Floats, distance: Floats) -> tuple[KernelRidge, Floats]:
+def _crowding(reference: Floats, client: Floats, distance: Floats, landmarks: int) -> tuple[KernelRidge, Floats]:
     """Two measures of how far the client's other images outnumber the reference around each image."""
     points = np.concatenate([reference, client])
-    landmarks = np.random.default_rng(0).permutation(len(points))[: np.clip(2 * len(client), *LANDMARKS)]
-    ridge = KernelRidge(points, points[landmarks], POOL_RIDGE)
+    ridge = KernelRidge(points, np.random.default_rng(0).permutation(len(points))[:landmarks], POOL_RIDGE)
     is_client = np.arange(len(points))[:, None] >= len(reference)
     k = min(10, len(client) - 1)
     inside = np.concatenate([nearest(reference, client, k)[0], nearest(client, client, k, own=True)[0]])

@@ -38,25 +38,27 @@ def kernel(a: Floats, b: Floats) -> torch.Tensor:
 
 
 class KernelRidge:
-    """Kernel ridge regression on `points`, through `landmarks` (the Nyström method)."""
+    """Kernel ridge regression on `points`, through the rows of them that are `landmarks` (the Nyström method)."""
 
-    def __init__(self, points: Floats, landmarks: Floats, ridge: float) -> None:
-        identity = torch.eye(len(landmarks))
-        self._root = torch.linalg.cholesky(kernel(landmarks, landmarks).double() + JITTER * identity).float()
-        features = torch.linalg.solve_triangular(self._root, kernel(landmarks, points), upper=False)
-        self._gram = torch.linalg.cholesky((features @ features.T).double() + ridge * identity).float()
-        self._basis = torch.linalg.solve_triangular(self._gram, features, upper=False)
-        self._leverage = self._basis.square().sum(0)[:, None]
+    def __init__(self, points: Floats, landmarks: Ints, ridge: float) -> None:
+        identity, similarity = torch.eye(len(landmarks)), kernel(points[landmarks], points)
+        root = torch.linalg.cholesky(similarity[:, landmarks].double() + JITTER * identity).float()
+        features = torch.linalg.solve_triangular(root, similarity, upper=False)
+        gram = torch.linalg.cholesky((features @ features.T).double() + ridge * identity).float()
+        self._basis = torch.linalg.solve_triangular(gram, features, upper=False)
+        self._unmix = torch.linalg.solve_triangular(root @ gram, identity, upper=False)
+        # A point that is left out is no landmark either, or its own peak would make its prediction far too bold.
+        own, peak = self._basis[:, landmarks], torch.nn.functional.normalize(self._unmix, dim=0)
+        self._queries = self._basis.clone()
+        self._queries[:, landmarks] = own - peak * (peak * own).sum(0)
+        self._leverage = self._queries.square().sum(0)[:, None]
 
     def leave_one_out(self, targets: Floats) -> Floats:
         """At each point, the prediction of the fit to all other points: (Ht − h·t) / (1 − h)."""
         values = torch.as_tensor(targets, dtype=torch.float32)
-        fitted = self._basis.T @ (self._basis @ values)
+        fitted = self._queries.T @ (self._basis @ values)
         return np.asarray((fitted - self._leverage * values) / (1 - self._leverage))
 
     def weights(self, targets: Floats) -> Floats:
         """W such that the prediction at x is kernel(x, landmarks) @ W."""
-        values = self._basis @ torch.as_tensor(targets, dtype=torch.float32)
-        for factor in (self._gram, self._root):
-            values = torch.linalg.solve_triangular(factor.T, values, upper=True)
-        return values.numpy()
+        return (self._unmix.T @ (self._basis @ torch.as_tensor(targets, dtype=torch.float32))).numpy()

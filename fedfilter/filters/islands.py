@@ -12,19 +12,22 @@ from fedfilter.filters.agreement import contradicted, vouched_for
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest
 
-MIN_SIZE, FEW = 4, 12
+MIN_SIZE, FEW, LARGE = 4, 12, 50
 LINK = 0.8  # linked images are at most this share of their distance to the reference apart
 TIGHT = 0.62  # the same for an island of a few images, which chance forms more easily
 NEIGHBOURS = 10
 MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
 EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
-SAMPLE = 600
+SAMPLE, LANDMARKS = 600, 150
 STRAGGLER = 0.5
 
 
-def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
-    """Number, from 1, the islands that show none of the task's classes, or whose labels ignore what they show."""
+def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline, *, scouting: bool = False) -> Ints:
+    """Number, from 1, the islands that show none of the task's classes, or whose labels ignore what they show.
+
+    When `scouting`, a better encoder has the last word, so any large island counts unless its labels vouch for it.
+    """
     numbers = np.zeros(len(evidence), int)
     if evidence.points is None or len(evidence) < MIN_SIZE:
         return numbers
@@ -33,7 +36,10 @@ def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
     # Where clear images come in bursts, so do the hard ones: an island of that size proves nothing.
     burst = max((len(rows) for rows, own in islands if _signal(own, baseline)[0] > CLEAR), default=0)
     for number, (rows, own) in enumerate(islands, 1):
-        numbers[rows] = number * _is_junk(own, labels[rows], baseline, may_be_burst=len(rows) <= 2 * burst)
+        if scouting and len(rows) >= LARGE:
+            numbers[rows] = number * (not vouched_for(own, labels[rows], baseline))
+        else:
+            numbers[rows] = number * _is_junk(own, labels[rows], baseline, may_be_burst=len(rows) <= 2 * burst)
     if (junk := numbers > 0).any():
         # Stragglers: images more like the junk than like the rest, and images farther out than the reference goes.
         stray = ~junk & (_likeness(evidence.points, junk, baseline) > STRAGGLER)
@@ -71,8 +77,10 @@ def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
     assert baseline.evidence.points is not None
     reference, members = baseline.evidence.points[:SAMPLE], points[junk][:SAMPLE]
     repeats = max(1, len(reference) // (2 * len(members)))
-    pool = np.concatenate([points[~junk], reference, members.repeat(repeats, axis=0)])
-    ridge = KernelRidge(pool, np.concatenate([members[:150], reference[:150], points[~junk][:150]]), 1.0)
+    parts = [points[~junk], reference, members]
+    pool = np.concatenate([*parts, *[members] * (repeats - 1)])
+    rows = np.split(np.arange(len(pool)), np.cumsum([len(part) for part in parts]))[:3]
+    ridge = KernelRidge(pool, np.concatenate([own[:LANDMARKS] for own in rows]), 1.0)
     is_junk = np.arange(len(pool))[:, None] >= (~junk).sum() + len(reference)
     likeness = np.ones(len(points))
     likeness[~junk] = ridge.leave_one_out(is_junk)[: (~junk).sum(), 0]

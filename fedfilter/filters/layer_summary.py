@@ -7,9 +7,7 @@ from fedfilter.training.networks import Classifier
 
 EDGE_SCALES = (0.004, 0.016, 0.064, 0.25)
 TONES = 11
-WIDTHS = (4 * len(EDGE_SCALES) + TONES, 32, 64, 128, 128)
 WEIGHTS = (2, 1, 1, 1, 2)
-WIDTH = sum(WIDTHS) + 1
 OFFSET = 10.0
 
 
@@ -33,12 +31,14 @@ class LayerSummary(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.classifier = classifier
-        self.register_buffer("mean", torch.zeros(sum(WIDTHS)))
-        self.register_buffer("scale", torch.ones(sum(WIDTHS)))
+        channels = [layer.out_channels for layer in classifier.modules() if isinstance(layer, nn.Conv2d)]
+        self.widths = [4 * len(EDGE_SCALES) + TONES, *channels, classifier.head.in_features]
+        self.register_buffer("mean", torch.zeros(sum(self.widths)))
+        self.register_buffer("scale", torch.ones(sum(self.widths)))
 
     def standardise(self, outputs: torch.Tensor) -> None:
         """Centre each part on these outputs, and give it its weight."""
-        spreads = [part.var(0).sum().sqrt().expand(part.shape[1]) + 1e-6 for part in outputs.split(WIDTHS, 1)]
+        spreads = [part.var(0).sum().sqrt().expand(part.shape[1]) + 1e-6 for part in outputs.split(self.widths, 1)]
         self.mean.copy_(outputs.mean(0))
         self.scale.copy_(torch.cat([weight / spread for weight, spread in zip(WEIGHTS, spreads, strict=True)]))
 

@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit, logsumexp
 
 from fedfilter.arrays import Floats, Mask
+from fedfilter.config import Recipe
 from fedfilter.encoders.backbones import own_encoder
 from fedfilter.encoders.encoder import Encoder
 from fedfilter.filters.evidence import Baseline, Evidence
@@ -21,10 +22,11 @@ from fedfilter.filters.stage import Batch, Stage
 from fedfilter.images.collection import Images
 
 HELD_OUT = 0.25
+RECIPE = Recipe(batch_size=256, lr=0.01, schedule="constant")  # the paper's
 
 
 def fit_msp(request: Request) -> Fitted:
-    return fit_on_cnn(request, "msp", HELD_OUT, _scorer, logits=True)
+    return fit_on_cnn(request, "msp", HELD_OUT, RECIPE, _scorer, logits=True)
 
 
 def _scorer(batch: Batch, anchor: Mask, encoder: Encoder) -> "Msp":

@@ -12,7 +12,7 @@ from fedfilter.filters.optimise import maximise, tensor
 from fedfilter.images.collection import NO_LABEL
 
 RIDGE = 0.1
-LANDMARKS = 4096
+FINE, COARSE = 4096, 1024  # landmarks; with a cheap encoder, more would cost as much as the embedding
 NEIGHBOURS = 5
 CLUSTERS = 10
 FAINT = 0.02
@@ -31,10 +31,18 @@ class Probe:
     affinities: Floats
     labels: Ints
     held_out: Mask
+    landmarks: int = FINE
 
     @classmethod
     def fit(
-        cls, embeddings: Floats, labels: Ints, anchor: Mask, held_out: Mask, *, trained_on_anchors: bool
+        cls,
+        embeddings: Floats,
+        labels: Ints,
+        anchor: Mask,
+        held_out: Mask,
+        *,
+        trained_on_anchors: bool = False,
+        landmarks: int = FINE,
     ) -> "Probe":
         """Anchors join the baseline, each left out of its own evidence, unless the encoder has seen them."""
         directions = unit(embeddings)
@@ -44,11 +52,12 @@ class Probe:
         anchors, labelled = points[anchor], (labels != NO_LABEL).all()
         classes = labels[anchor] if labelled else _clusters(anchors)
         targets = np.eye(max(labels.max(), classes.max()) + 1, dtype=np.float32)[classes]
-        ridge = KernelRidge(anchors, anchors[:LANDMARKS], RIDGE)
-        none = np.zeros(0, np.float32)
-        probe = cls(centre, radius, anchors, ridge.weights(targets), none, none, none, none, labels, held_out)
+        ridge = KernelRidge(anchors, np.arange(len(anchors))[:landmarks], RIDGE)
+        weights, none = ridge.weights(targets), np.zeros(0, np.float32)
+        probe = cls(centre, radius, anchors, weights, none, none, none, none, labels, held_out, landmarks)
 
-        affinities, distances = probe._measure(points)
+        affinities, distances = np.zeros((len(points), targets.shape[1]), np.float32), np.zeros(len(points), np.float32)
+        affinities[~anchor], distances[~anchor] = probe._measure(points[~anchor])
         affinities[anchor] = ridge.leave_one_out(targets)
         distances[anchor] = nearest(anchors, anchors, NEIGHBOURS, own=True)[0].mean(1)
         rows = ~anchor if trained_on_anchors else np.ones(len(points), bool)
@@ -69,10 +78,10 @@ class Probe:
 
         reference = self._evidence(self.points, self.affinities, self.distances)
         evidence = measure((unit(embeddings) - self.centre) / self.radius)
-        return evidence, Baseline(reference, self.labels, self.held_out, measure)
+        return evidence, Baseline(reference, self.labels, self.held_out, measure, self.landmarks)
 
     def _measure(self, points: Floats) -> tuple[Floats, Floats]:
-        affinities = kernel(points, self.anchors[:LANDMARKS]) @ torch.tensor(self.weights)
+        affinities = kernel(points, self.anchors[: self.landmarks]) @ torch.tensor(self.weights)
         return affinities.numpy(), nearest(points, self.anchors, NEIGHBOURS)[0].mean(1)
 
     def _evidence(self, points: Floats, affinities: Floats, distances: Floats) -> Evidence:

@@ -1,12 +1,11 @@
 """Notices integer labels that number the classes differently from the reference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
 
-from fedfilter.arrays import Ints, Mask
+from fedfilter.arrays import Ints
 from fedfilter.errors import FedFilterError
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.images.collection import NO_LABEL
@@ -19,50 +18,45 @@ MIN_IMAGES = 8
 SHOWN = 12
 
 
-@dataclass
-class Sightings:
-    """The label and the evident class of each image whose class is evident."""
+def evident_classes(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
+    """The class that each labelled image plainly shows, or `NO_LABEL`.
 
-    pairs: list[Ints] = field(default_factory=list)
+    A mix-up that the classifier also makes on the reference does not count.
+    """
+    if evidence.logits is None:
+        return np.full(len(labels), NO_LABEL)
+    classes = evidence.logits.shape[1]
+    usual = _count(baseline.labels, _evident(baseline.evidence, baseline.labels, baseline), classes)
+    excused = (usual > MIXED_UP * usual.sum(1, keepdims=True)) & ~np.eye(classes, dtype=bool)
+    shown = _evident(evidence, labels, baseline)
+    return np.where(excused[labels, shown], NO_LABEL, shown)
 
-    def add(self, evidence: Evidence, labels: Ints, baseline: Baseline, eligible: Mask) -> None:
-        """A mix-up that the classifier also makes on the reference is no sighting."""
-        if evidence.logits is None:
-            return
-        classes = evidence.logits.shape[1]
-        usual = _count([_evident(baseline.evidence, baseline.labels, baseline)], classes)
-        excused = (usual > MIXED_UP * usual.sum(1, keepdims=True)) & ~np.eye(classes, dtype=bool)
-        pairs = _evident(evidence.take(eligible), labels[eligible], baseline)
-        self.pairs.append(pairs[~excused[tuple(pairs.T)]])
 
-    def refuse_renumbered(self, classes: Classes) -> None:
-        """Raise if whole labels show other classes, each a class of its own. Junk under one label does not."""
-        counts = _count(self.pairs, len(classes))
-        whole = np.flatnonzero(counts.max(1, initial=0) >= np.maximum(WHOLE_CLASS * counts.sum(1), 2))
-        shows = {label: int(counts[label].argmax()) for label in whole.tolist()}
-        moved = [
-            label
-            for label, shown in shows.items()
-            if shown != label and counts[label, shown] > counts[:, shown].sum() / 3
-        ]
-        moved = [label for label in moved if list(shows.values()).count(shows[label]) == 1]
-        if counts[moved].sum() >= MIN_IMAGES and (len(moved) > 1 or counts[moved].sum() > counts.sum() / 4):
-            raise FedFilterError(
-                f"the labels look numbered differently from the reference's: {_mapping(moved, shows, classes)}. "
-                "Pass the names behind them, in order, as classes=[...]."
-            )
+def refuse_renumbered(labels: Ints, evident: Ints, classes: Classes) -> None:
+    """Raise if whole labels show other classes, each a class of its own. Junk under one label does not."""
+    counts = _count(labels, evident, len(classes))
+    whole = np.flatnonzero(counts.max(1, initial=0) >= np.maximum(WHOLE_CLASS * counts.sum(1), 2))
+    shows = {label: int(counts[label].argmax()) for label in whole.tolist()}
+    moved = [
+        label for label, shown in shows.items() if shown != label and counts[label, shown] > counts[:, shown].sum() / 3
+    ]
+    moved = [label for label in moved if list(shows.values()).count(shows[label]) == 1]
+    if counts[moved].sum() >= MIN_IMAGES and (len(moved) > 1 or counts[moved].sum() > counts.sum() / 4):
+        raise FedFilterError(
+            f"the labels look numbered differently from the reference's: {_mapping(moved, shows, classes)}. "
+            "Pass the names behind them, in order, as classes=[...]."
+        )
 
 
 def _evident(evidence: Evidence, labels: Ints, baseline: Baseline) -> Ints:
     chances = softmax(evidence.logits, axis=1)
     sure = (labels != NO_LABEL) & (chances.max(1) > SURE) & (baseline.standardised(evidence) < 1).all(1)
-    return np.column_stack([labels[sure], chances.argmax(1)[sure]])
+    return np.where(sure, chances.argmax(1), NO_LABEL)
 
 
-def _count(parts: Sequence[Ints], classes: int) -> Ints:
-    counts = np.zeros((classes, classes), int)
-    for pairs in parts:
-        np.add.at(counts, tuple(pairs.T), 1)
+def _count(labels: Ints, evident: Ints, classes: int) -> Ints:
+    counts, seen = np.zeros((classes, classes), int), evident != NO_LABEL
+    np.add.at(counts, (labels[seen], evident[seen]), 1)
     return counts
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import torch
 
 from fedfilter.arrays import Floats, Ints, Mask
-from fedfilter.encoders.encoder import Encoder
+from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.images.collection import Images, pick
 
@@ -61,6 +63,13 @@ class Batch:
 class Stage:
     encoders: Sequence[Encoder]
     scorer: Scorer
+
+    @cached_property
+    def fingerprint(self) -> str:
+        values = vars(self.scorer)
+        arrays = {name: torch.as_tensor(value) for name, value in values.items() if isinstance(value, np.ndarray)}
+        others = [value for name, value in values.items() if name not in arrays]
+        return fingerprint(f"{[encoder.spec['fingerprint'] for encoder in self.encoders]} {others}", arrays)
 
     def weigh(self, batch: Batch, *, per_image: bool = False) -> tuple[Evidence, Baseline]:
         return self.scorer.weigh(batch.embed(self.encoders)[0], per_image=per_image)

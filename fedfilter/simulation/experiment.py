@@ -1,13 +1,11 @@
 """One config, from data to figures. Each step is done when first needed, and never twice."""
 
 import hashlib
-import json
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,34 +24,13 @@ from fedfilter.simulation import scoring
 from fedfilter.simulation.checkpoint import Checkpoint
 from fedfilter.simulation.federation import Federation, budget_of
 from fedfilter.simulation.privacy_notes import drowning_warning, privacy_figures
+from fedfilter.simulation.sharing import Place, Recent, digest
 from fedfilter.training import networks
 from fedfilter.training.augment import as_input
 from fedfilter.training.loop import train
 from fedfilter.training.task import Task
 
-T = TypeVar("T")
 RANDOM_STREAM = 3
-Place = Callable[[str, str], Path]
-"""The file for a piece of work, from its name and a hash of the settings that it depends on."""
-
-
-@dataclass
-class Recent:
-    """The latest result of each kind, which the next point of a sweep can often use again."""
-
-    results: dict[str, tuple[str, Any]] = field(default_factory=dict)
-
-    def get(self, kind: str, key: str, make: Callable[[], T]) -> T:
-        if self.results.get(kind, ("", None))[0] != key:
-            self.results.pop(kind, None)
-            self.results[kind] = key, make()
-        result: T = self.results[kind][1]
-        return result
-
-
-def digest(*settings: Any) -> str:
-    plain = [part.model_dump(mode="json") if hasattr(part, "model_dump") else part for part in settings]
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass
@@ -70,20 +47,12 @@ class Experiment:
 
     @property
     def filter(self) -> Filter:
-        settings, reference = self.config.filter, self.mixture.reference
-        options = settings.model_dump(mode="json", include={"method", "encoder", *Fitting.model_fields})
-        key = digest(
-            self.config.seed,
-            options,
-            hashlib.sha256(reference.items.tobytes() + reference.targets.tobytes()).hexdigest(),
-        )
-
         def make() -> Filter:
-            if not (path := self.place("task.filter", key)).exists():
-                fit(reference, seed=self.config.seed, **options).save(path)
-            return load(path, method=settings.method)
+            if not (path := self.place("task.filter", self._filter_key)).exists():
+                fit(self.mixture.reference, seed=self.config.seed, **self._fitting).save(path)
+            return load(path, method=self.config.filter.method)
 
-        return self.recent.get("filter", key, make)
+        return self.recent.get("filter", self._filter_key, make)
 
     @cached_property
     def screenings(self) -> list[Result]:
@@ -160,6 +129,16 @@ class Experiment:
     @property
     def _data_key(self) -> str:
         return digest(self.config.seed, self.config.data, self.config.clients.model_copy(update={"per_round": 1.0}))
+
+    @property
+    def _fitting(self) -> dict[str, Any]:
+        return self.config.filter.model_dump(mode="json", include={"method", "encoder", *Fitting.model_fields})
+
+    @cached_property
+    def _filter_key(self) -> str:
+        reference = self.mixture.reference
+        content = hashlib.sha256(reference.items.tobytes() + reference.targets.tobytes()).hexdigest()
+        return digest(self.config.seed, self._fitting, content)
 
     def _config_of(self, arm: Arm) -> Config:
         """The reference is one trusted client: it needs no privacy, and no defence against others."""

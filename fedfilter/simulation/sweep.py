@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from fedfilter import progress
-from fedfilter.simulation.experiment import Experiment, Recent
+from fedfilter.simulation.experiment import Experiment
 from fedfilter.simulation.federation import Federation
 from fedfilter.simulation.grid import Point
+from fedfilter.simulation.sharing import Recent
 from fedfilter.storage import replacing
 from fedfilter.tables import write_csv
 

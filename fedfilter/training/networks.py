@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 from torch import nn
 
 GROUPS = 8
+CHANNELS, HIDDEN = 32, 128
 
 
 class Classifier(nn.Module):
@@ -29,15 +31,15 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def cnn(classes: int, side: int, *, group_norm: bool = False) -> Classifier:
+def cnn(classes: int, side: int, *, group_norm: bool = False, channels: int = CHANNELS) -> Classifier:
     """Three convolutions and two linear layers. DP-SGD needs `group_norm`: BatchNorm mixes images."""
-    layers = [_stage(3, 32, group_norm), _stage(32, 64, group_norm), _stage(64, 128, group_norm)]
+    layers = [_stage(*widths, group_norm) for widths in pairwise((3, channels, 2 * channels, 4 * channels))]
     cells = -(-side // 8)
     if cells > 4:
         layers.append(nn.AvgPool2d(cells // 4))
         cells //= cells // 4
-    hidden = nn.Linear(128 * cells**2, 128)
-    return Classifier(nn.Sequential(_Centre(), *layers, nn.Flatten(), hidden, nn.ReLU()), 128, classes)
+    hidden = nn.Linear(4 * channels * cells**2, HIDDEN)
+    return Classifier(nn.Sequential(_Centre(), *layers, nn.Flatten(), hidden, nn.ReLU()), HIDDEN, classes)
 
 
 def resnet(classes: int, *, group_norm: bool = False) -> Classifier:

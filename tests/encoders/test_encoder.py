@@ -9,8 +9,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from fedfilter import FedFilterError
-from fedfilter.encoders import cache
+from fedfilter import FedFilterError, cache
 from fedfilter.encoders.backbones import open_encoder
 from fedfilter.encoders.encoder import enlarge
 from fedfilter.images.sources import as_images
@@ -63,13 +62,13 @@ def test_the_cache_is_bounded_and_drops_the_oldest(embed, tmp_path, monkeypatch)
 def test_several_processes_and_a_kill_mid_write(embed, tmp_path):
     write = """
 import sys
-from fedfilter.encoders import cache
+from fedfilter import cache
 for n in range(30):
     cache.store({(sys.argv[1] + str(n)).encode(): b"v"})
 """
     killed = """
 import os
-from fedfilter.encoders import cache
+from fedfilter import cache
 with cache._database() as database:
     database.executemany("INSERT INTO embeddings VALUES (?, ?, 0)", [(str(n), bytes(9999)) for n in range(999)])
     os._exit(9)

@@ -90,3 +90,13 @@ def test_a_saved_filter_decides_the_same(fitted, digits, tmp_path, monkeypatch):
     result = fedfilter.load(tmp_path / "f", encoder=pixel_encoder()).screen(digits.mixed)
     assert (result.keep == expected.keep).all()
     assert result.scores == pytest.approx(expected.scores, abs=0.01)
+
+
+def test_float32_and_bfloat16_decide_alike(fitted, digits, tmp_path, monkeypatch):
+    fitted.save(tmp_path / "f")
+    keeps = []
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setenv("FEDFILTER_PRECISION", precision)
+        monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path / precision))
+        keeps.append(fedfilter.load(tmp_path / "f", encoder=pixel_encoder()).screen(digits.mixed).keep)
+    assert np.mean(keeps[0] == keeps[1]) >= 0.995

@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 
 import fedfilter
 from fedfilter import FedFilterError
-from tests.helpers import pixel_encoder
+from tests.helpers import ROOT, pixel_encoder, stripes
 
 
 def flip(content, place):
@@ -23,7 +23,7 @@ def test_damage_is_noticed(filter_file, tmp_path, damage):
 
 def test_a_newer_format_says_to_upgrade(filter_file, tmp_path):
     with safe_open(filter_file, "pt") as file:
-        save_file(load_file(filter_file), tmp_path / "f", file.metadata() | {"format_version": "2"})
+        save_file(load_file(filter_file), tmp_path / "f", file.metadata() | {"format_version": "3"})
     with pytest.raises(FedFilterError, match="Upgrade"):
         fedfilter.load(tmp_path / "f")
 
@@ -46,3 +46,14 @@ def test_a_file_runs_no_code_unless_asked(digits, tmp_path):
     assert keep[:300].mean() > 0.9 > 0.1 > keep[300:].mean()
     assert loaded.defaults == {"loss_ratio": 2}
     assert loaded.gallery is None
+
+
+def test_a_file_of_format_1_decides_as_it_did(monkeypatch):
+    """The release that wrote format 1 fitted this file to `stripes(80, 0)`, and gave these scores."""
+    monkeypatch.setenv("FEDFILTER_PRECISION", "float32")
+    fitted, (images, labels) = fedfilter.load(ROOT / "tests/released/format-1.filter"), stripes(40, 1)
+    labels[:6] ^= 1
+    assert (fitted.classes, fitted.defaults) == (["across", "down"], {"loss_ratio": 2})
+    assert fitted.screen((images, labels)).keep.tolist() == [False] * 6 + [True] * 34
+    scores = fitted.screen((images, labels), per_image=True).scores
+    assert scores[4:9] == pytest.approx([0.976, 0.920, 0.013, 0.009, 0.037], abs=0.005)

@@ -69,8 +69,10 @@ def test_renumbered_labels_are_an_error_with_the_mapping(fast, digits, present, 
         fast.screen((images, labels + 1), per_image=per_image)
 
 
-def test_an_unlabelled_reference(digits):
-    result = fedfilter.fit(digits.reference[0], encoder=pixel_encoder(), size=8).screen(digits.mixed)
+@pytest.mark.parametrize("method", ["auto", "forte"])
+def test_an_unlabelled_reference(digits, method, tmp_path):
+    fedfilter.fit(digits.reference[0], method, encoder=pixel_encoder(), size=8, thumbnails=True).save(tmp_path / "f")
+    result = fedfilter.load(tmp_path / "f", encoder=pixel_encoder()).screen(digits.mixed)
     assert result.keep[:300].mean() > 0.97
     assert result.keep[300:].mean() < 0.03
     for method in ("fast", "msp"):

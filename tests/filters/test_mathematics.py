@@ -21,13 +21,16 @@ def test_conformal_p_values_are_valid_with_ties(scores, level):
     assert np.mean(np.array(p) <= level) <= level
 
 
-@given(seeds)
-def test_leave_one_out_equals_refitting(seed):
+@given(seeds, st.sampled_from([0, 1, 18]))
+def test_leave_one_out_equals_refitting_without_the_point_even_as_a_landmark(seed, first):
     rng = np.random.default_rng(seed)
     points, targets = rng.normal(size=(30, 4)) / 2, rng.normal(size=(30, 2))
-    weights = KernelRidge(points[1:], points[-12:], 0.3).weights(targets[1:])
-    refitted = kernel(points[:1], points[-12:]).numpy() @ weights
-    assert KernelRidge(points, points[-12:], 0.3).leave_one_out(targets)[:1] == pytest.approx(refitted, abs=1e-3)
+    landmarks = first + np.arange(12)
+    others = landmarks[landmarks > 0]
+    refitted = kernel(points[:1], points[others]).numpy() @ KernelRidge(points[1:], others - 1, 0.3).weights(
+        targets[1:]
+    )
+    assert KernelRidge(points, landmarks, 0.3).leave_one_out(targets)[:1] == pytest.approx(refitted, abs=1e-3)
 
 
 @given(seeds, st.integers(1, 5))
@@ -46,7 +49,7 @@ def blobs(rng, count):
 
 def fit_probe(points, labels):
     held_out = np.arange(len(points)) % 3 == 0
-    return Probe.fit(points, labels, ~held_out, held_out, trained_on_anchors=False)
+    return Probe.fit(points, labels, ~held_out, held_out)
 
 
 def fit_forte(points, labels):
@@ -77,3 +80,14 @@ def test_the_junk_share_is_estimated_from_none_to_all(seed, share):
     novelty = rng.normal(size=1000) + 5 * (np.arange(1000) < 1000 * share)
     rows = judge(Evidence(novelty[:, None]), np.full(1000, -1), baseline, per_image=False).rows
     assert rows["junk"].mean() == pytest.approx(share, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reference_with_more_anchors_than_landmarks_looks_like_a_clean_client(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(5, size=1500)
+    points = (rng.normal(size=(1500, 100)) + 4 * np.eye(100)[labels]).astype(np.float32)
+    held_out = np.arange(1000) % 5 == 0
+    probe = Probe.fit(points[:1000], labels[:1000], ~held_out, held_out, landmarks=300)
+    evidence, baseline = probe.weigh(points[1000:], per_image=False)
+    assert abs(baseline.standardised(evidence).mean(0)).max() < 0.2

@@ -4,10 +4,12 @@ import logging
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import fedfilter
-from fedfilter.config import Clients, Data
+from fedfilter.config import DEFAULT_ENCODER, Clients, Data
+from fedfilter.filters.auto import SCOUT
 from fedfilter.images.cameras import photograph
 from fedfilter.images.mixture import mix
 from fedfilter.images.sources import as_images
@@ -25,7 +27,7 @@ def cifar():
 @pytest.fixture(scope="module")
 def auto(cifar, tmp_path_factory):
     fedfilter.fit(cifar[0]).save(path := tmp_path_factory.mktemp("auto") / "f")
-    assert path.stat().st_size < 55e6, "the two stages share their weights"
+    assert path.stat().st_size < 55e6, "weights are stored in half precision"
     return fedfilter.load(path)
 
 
@@ -33,9 +35,11 @@ def joined(*parts):
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def test_far_junk_is_settled_by_the_cheap_stage(auto, cifar, caplog):
+@pytest.mark.parametrize("labels", [True, False])
+def test_far_junk_is_settled_by_the_cheap_stage(auto, cifar, caplog, labels, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path))
     caplog.set_level(logging.INFO, "fedfilter")
-    keep = auto.screen(joined(*cifar[1:])).keep
+    keep = auto.screen(joined(*cifar[1:]), use_labels=labels).keep
     assert keep[:200].mean() > 0.98
     assert not keep[200:].any()
     assert sum(record.args[0] for record in caplog.records if "embedded" in record.msg) < 400 + 100
@@ -61,3 +65,14 @@ def test_a_poor_camera_and_a_sharper_one_keep_their_images(auto, cifar):
     noisy = [photograph(image, "noise", np.random.default_rng(0)) for image in images]
     large = [Image.fromarray(image).resize((200, 150), Image.Resampling.LANCZOS) for image in images]
     assert all(auto.screen((own, labels)).keep.mean() > 0.97 for own in (noisy, large))
+
+
+def test_weights_from_files_need_no_download(cifar, tmp_path, monkeypatch):
+    files = {name: hf_hub_download(f"timm/{name}", "model.safetensors") for name in (DEFAULT_ENCODER, SCOUT)}
+    monkeypatch.setenv("FEDFILTER_DATA", str(tmp_path))
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", None)
+    reference = first(cifar[0], 60)
+    assert len(fedfilter.fit(reference, weights=files[DEFAULT_ENCODER]).stages) == 1
+    for name, file in files.items():
+        (tmp_path / f"{name}.safetensors").symlink_to(file)
+    assert len(fedfilter.fit(reference).stages) == 2

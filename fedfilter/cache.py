@@ -1,4 +1,4 @@
-"""Embeddings on disk. SQLite makes it safe for several processes and against a kill."""
+"""Embeddings and decisions on disk. SQLite makes it safe for several processes and against a kill."""
 
 import logging
 import sqlite3

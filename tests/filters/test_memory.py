@@ -1,0 +1,50 @@
+"""Decisions are remembered, and never in place of another question's answer."""
+
+from unittest import mock
+
+import pytest
+
+import fedfilter
+from experiments import own_ideas
+from fedfilter.filters import memory
+from tests.helpers import pixel_encoder
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path))
+    with mock.patch.object(memory, "run_stages", wraps=memory.run_stages) as spy:
+        yield spy
+
+
+def test_the_same_file_and_images_are_decided_once(filter_file, digits, runs):
+    cold = fedfilter.load(filter_file).screen(digits.mixed)
+    warm = fedfilter.load(filter_file).screen(tuple(part[::-1] for part in digits.mixed))
+    assert runs.call_count == 1
+    assert (warm.scores[::-1] == cold.scores).all()
+    assert warm.summary.reasons == cold.summary.reasons
+
+
+def test_any_change_is_decided_afresh(on_pixels, digits, runs):
+    images, labels = digits.mixed
+    relabelled, repainted = labels.copy(), images.copy()
+    relabelled[0], repainted[0, 0] = (labels[0] + 1) % 10, 77
+    for data in (digits.mixed, (images, relabelled), (repainted, labels), (images[1:], labels[1:]), images):
+        on_pixels.screen(data)
+    on_pixels.screen(digits.mixed, per_image=True)
+    fedfilter.fit(digits.reference, encoder=pixel_encoder(), size=8, seed=1).screen(digits.mixed)
+    assert runs.call_count == 7
+
+
+def test_renumbered_labels_are_refused_every_time(on_pixels, digits, runs):
+    for _ in range(2):
+        with pytest.raises(fedfilter.FedFilterError, match="numbered differently"):
+            on_pixels.screen((digits.good[0], (digits.good[1] + 1) % 10))
+    assert runs.call_count == 1
+
+
+def test_an_edit_to_a_method_of_ones_own_takes_effect(digits, monkeypatch):
+    fitted = fedfilter.fit(digits.reference, "experiments.own_ideas:centroid", encoder=pixel_encoder(), size=8)
+    assert fitted.screen(digits.mixed).keep.mean() < 0.7
+    monkeypatch.setattr(own_ideas, "centroid", lambda anchors, labels, queries: 0 * queries[:, 0])
+    assert fitted.screen(digits.mixed).keep.all()
