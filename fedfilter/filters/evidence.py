@@ -50,6 +50,8 @@ class Baseline:
     """The evidence at any other points."""
     landmarks: int = 0
     """How fine a kernel regression these points deserve."""
+    steepness: float = 0.0
+    """What a unit of affinity adds to a logit."""
 
     @classmethod
     def unlabelled(cls, evidence: Evidence, held_out: Mask) -> "Baseline":

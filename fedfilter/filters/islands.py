@@ -18,7 +18,8 @@ TIGHT = 0.62  # the same for an island of a few images, which chance forms more 
 NEIGHBOURS = 10
 MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
-EDGE = (0.95, 0.999)  # quantiles of the reference's lack of affinity, and of its distance
+WEAK = 0.95  # the quantile of the reference's lack of affinity at its edge
+TAILS, BY_CHANCE = (0.003, 0.001), 0.05  # shares of the reference past its edge in distance
 SAMPLE, LANDMARKS = 600, 150
 STRAGGLER = 0.5
 
@@ -44,8 +45,7 @@ def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline, *, scouti
         # Stragglers: images more like the junk than like the rest, and images farther out than the reference goes.
         stray = ~junk & (_likeness(evidence.points, junk, baseline) > STRAGGLER)
         numbers[stray] = numbers[junk][nearest(evidence.points[stray], evidence.points[junk], 1)[1][:, 0]]
-        edge = np.quantile(baseline.evidence.novelty, EDGE, axis=0).diagonal()
-        beyond = (numbers == 0) & (evidence.novelty > edge).all(1)
+        beyond = _beyond(evidence, numbers == 0, baseline)
         if beyond.any() and _is_junk(evidence.take(beyond), labels[beyond], baseline, may_be_burst=False):
             numbers[beyond] = len(islands) + 1
     return numbers
@@ -85,6 +85,16 @@ def _likeness(points: Floats, junk: Mask, baseline: Baseline) -> Floats:
     likeness = np.ones(len(points))
     likeness[~junk] = ridge.leave_one_out(is_junk)[: (~junk).sum(), 0]
     return likeness
+
+
+def _beyond(evidence: Evidence, rest: Mask, baseline: Baseline) -> Mask:
+    """Those of `rest` past the reference's edge. The edge moves in while they far outnumber what chance puts there."""
+    for tail in TAILS:
+        edge = np.quantile(baseline.evidence.novelty, (WEAK, 1 - tail), axis=0).diagonal()
+        beyond = rest & (evidence.novelty > edge).all(1)
+        if tail * rest.sum() <= BY_CHANCE * beyond.sum():
+            break
+    return beyond
 
 
 def _is_junk(island: Evidence, labels: Ints, baseline: Baseline, *, may_be_burst: bool) -> bool:

@@ -54,7 +54,7 @@ def explain_labels(evidence: Evidence, labels: Ints, foreign: Foreignness, basel
     for _ in range(ADAPTATIONS):
         if found.belief < 0.05:
             break
-        logits, lost = _adapted(evidence, labels, rows, found, foreign)
+        logits, lost = _adapted(evidence, labels, rows, found, foreign, baseline.steepness)
         features = np.column_stack([foreign.features, lost])
         found = replace(mixture, logits=tensor(logits[rows]), features=tensor(features[rows])).explain()
     return found
@@ -138,7 +138,7 @@ class _Mixture:
 
 
 def _adapted(
-    evidence: Evidence, labels: Ints, rows: Mask, found: Explanation, foreign: Foreignness
+    evidence: Evidence, labels: Ints, rows: Mask, found: Explanation, foreign: Foreignness, steepness: float
 ) -> tuple[Floats, Floats]:
     """What the client's other images teach about each one: corrected logits, and the affinity that it loses.
 
@@ -153,6 +153,5 @@ def _adapted(
     errors = -(good + off_topic)[:, None] * np.concatenate([pool.reference.affinities, own])
     errors[np.arange(len(errors)), np.concatenate([pool.labels, labels])] += good
     correction = pool.ridge.leave_one_out(errors)[len(pool.labels) :]
-    steepness = np.median(evidence.logits.std(1) / (own.std(1) + 1e-9))
     lost = (own.max(1) - (own + correction).max(1)) / pool.reference.novelty[:, 0].std()
     return evidence.logits + steepness * correction, lost

@@ -6,16 +6,15 @@ import numpy as np
 import torch
 
 from fedfilter.arrays import Floats, Ints, Mask
-from fedfilter.filters.evidence import LABEL_FLOOR, Baseline, Evidence
+from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, kernel, nearest, unit
-from fedfilter.filters.optimise import maximise, tensor
+from fedfilter.filters.link import class_means, fit_link, linked
 from fedfilter.images.collection import NO_LABEL
 
 RIDGE = 0.1
 FINE, COARSE = 4096, 1024  # landmarks; with a cheap encoder, more would cost as much as the embedding
 NEIGHBOURS = 5
 CLUSTERS = 10
-FAINT = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,13 +24,17 @@ class Probe:
     anchors: Floats
     weights: Floats
     link: Floats
-    """3×C, or empty without labels: from affinities to logits. Rows: slope, offset, and the faintest usual norm."""
+    """Empty without labels."""
     points: Floats
     distances: Floats
     affinities: Floats
     labels: Ints
     held_out: Mask
     landmarks: int = FINE
+    means: Floats | None = None
+    """The classes' directions, scaled so that the product with an image's direction adds to its logits."""
+    nearness: Floats | None = None
+    """That product for `points`."""
 
     @classmethod
     def fit(
@@ -61,10 +64,12 @@ class Probe:
         affinities[anchor] = ridge.leave_one_out(targets)
         distances[anchor] = nearest(anchors, anchors, NEIGHBOURS, own=True)[0].mean(1)
         rows = ~anchor if trained_on_anchors else np.ones(len(points), bool)
-        tuning = rows & ~held_out
+        if labelled:
+            tuning, (means, cosines) = rows & ~held_out, class_means(points, labels, anchor)
+            link, weight = fit_link(affinities[tuning], cosines[tuning], labels[tuning])
+            probe = replace(probe, link=link, means=weight * means, nearness=weight * cosines[rows])
         return replace(
             probe,
-            link=_fit_link(affinities[tuning], labels[tuning]) if labelled else none,
             points=points[rows],
             distances=distances[rows],
             affinities=affinities[rows],
@@ -74,18 +79,20 @@ class Probe:
 
     def weigh(self, embeddings: Floats, *, per_image: bool) -> tuple[Evidence, Baseline]:
         def measure(points: Floats) -> Evidence:
-            return self._evidence(points, *self._measure(points))
+            nearness = None if self.means is None else unit(points) @ self.means.T
+            return self._evidence(points, *self._measure(points), nearness)
 
-        reference = self._evidence(self.points, self.affinities, self.distances)
+        reference = self._evidence(self.points, self.affinities, self.distances, self.nearness)
         evidence = measure((unit(embeddings) - self.centre) / self.radius)
-        return evidence, Baseline(reference, self.labels, self.held_out, measure, self.landmarks)
+        steepness = float(np.median(self.link[0])) if len(self.link) else 0.0
+        return evidence, Baseline(reference, self.labels, self.held_out, measure, self.landmarks, steepness)
 
     def _measure(self, points: Floats) -> tuple[Floats, Floats]:
         affinities = kernel(points, self.anchors[: self.landmarks]) @ torch.tensor(self.weights)
         return affinities.numpy(), nearest(points, self.anchors, NEIGHBOURS)[0].mean(1)
 
-    def _evidence(self, points: Floats, affinities: Floats, distances: Floats) -> Evidence:
-        logits = _logits(affinities, self.link) if len(self.link) else None
+    def _evidence(self, points: Floats, affinities: Floats, distances: Floats, nearness: Floats | None) -> Evidence:
+        logits = linked(affinities, self.link) + (0 if nearness is None else nearness) if len(self.link) else None
         groups = (affinities if logits is None else logits).argmax(1)
         return Evidence(np.column_stack([-affinities.max(1), distances]), groups, points, affinities, logits)
 
@@ -95,26 +102,3 @@ def _clusters(anchors: Floats) -> Ints:
     from sklearn.cluster import KMeans
 
     return np.asarray(KMeans(min(CLUSTERS, len(anchors) // 10), random_state=0).fit_predict(anchors))
-
-
-def _logits(affinities: Floats, link: Floats) -> Floats:
-    """Affinities fade to zero far from the reference. Scaling them up lets a label there still be contradicted."""
-    slope, offset, faintest = link
-    norms = np.linalg.norm(affinities, axis=1, keepdims=True).clip(1e-6)
-    return np.asarray(slope * affinities * np.maximum(1, faintest / norms) + offset)
-
-
-def _fit_link(affinities: Floats, labels: Ints) -> Floats:
-    """A slope and offset for each class, pulled toward a common slope. Rare classes need steeper ones."""
-    count = affinities.shape[1]
-    values, rows = tensor(affinities), torch.from_numpy(labels)
-
-    def posterior(x: torch.Tensor) -> torch.Tensor:
-        logits = values * (x[0] + x[1 : 1 + count]).exp() + x[1 + count :]
-        chance = torch.exp(-torch.nn.functional.cross_entropy(logits, rows, reduction="none"))
-        penalty = (x[0] - 2).square() + (x[1 : 1 + count] / 0.15).square().sum() + (x[1 + count :] / 0.3).square().sum()
-        return (chance + LABEL_FLOOR / count).log().sum() - penalty / 2
-
-    best, _ = maximise(posterior, [2, *[0] * (2 * count)])
-    faintest = np.full(count, np.quantile(np.linalg.norm(affinities, axis=1), FAINT))
-    return np.stack([np.exp(best[0] + best[1 : 1 + count]), best[1 + count :], faintest]).astype(np.float32)
