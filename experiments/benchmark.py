@@ -8,7 +8,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -79,7 +81,6 @@ def peer_rate() -> float:
 def _screening(method: str, targets: dict[str, int]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, peer, rows = Path(name), peer_rate(), []
-        os.environ["FEDFILTER_CACHE"] = str(folder / "fitting")
         for junk in ("cifar100", "mnist"):
             data = mixture(
                 "data.reference=5000", "clients.count=1", "clients.good=2000", "clients.junk=2400", f"data.junk={junk}"
@@ -90,7 +91,8 @@ def _screening(method: str, targets: dict[str, int]) -> None:
         ):
             (folder / "files" / label).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / "files" / label / f"{number}.png")
-        took = seconds(lambda: fedfilter.fit(data.reference, method).save(folder / method))
+        with mock.patch.dict(os.environ, FEDFILTER_CACHE=str(folder / "fitting")):
+            took = seconds(lambda: fedfilter.fit(data.reference, method).save(folder / method))
         if method == "auto":
             rows.append(rate_row("fit auto, 5,000 images", 5000 / took, peer, 8))
         for source, target in targets.items():
@@ -123,6 +125,21 @@ def scaling() -> None:
             figures.append(screen(folder / "fast", folder / "data.npz", folder / f"cache-{count}"))
     row = time_row("22,000 images against 220,000", figures[0][0], figures[1][0], 12, f"peak {figures[1][1]:.1f} GB")
     save_table("speed-scaling", COLUMNS, [row])
+
+
+def agreement() -> None:
+    """The share of decisions that stay the same when a filter fitted in float32 screens in bfloat16."""
+    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, FEDFILTER_PRECISION="float32"):
+        rows, settings = [], ["clients.count=1", "clients.good=300", "clients.junk=300", "data.junk_labels=random"]
+        data = {junk: mixture(*settings, f"data.junk={junk}") for junk in ("mnist", "cifar100")}
+        filters = {method: fedfilter.fit(data["mnist"].reference, method) for method in ("auto", "fast")}
+        for method, junk in product(filters, data):
+            keeps = []
+            for precision in ("float32", "bfloat16"):
+                os.environ.update(FEDFILTER_PRECISION=precision, FEDFILTER_CACHE=f"{name}/{precision}")
+                keeps.append(filters[method].screen(data[junk].clients[0]).keep)
+            rows.append({"method": method, "junk": junk, "alike": np.mean(keeps[0] == keeps[1])})
+    save_table("precision-agreement", ["method", "junk", "alike"], rows)
 
 
 def simulation() -> None:
@@ -211,4 +228,4 @@ def dp_sgd() -> None:
 
 
 if __name__ == "__main__":
-    main(auto, fast, scaling, simulation, start_up, dp_sgd)
+    main(auto, fast, scaling, agreement, simulation, start_up, dp_sgd)

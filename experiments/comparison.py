@@ -9,11 +9,13 @@ from experiments.common import Row, main, save_plot, save_table, sweep
 from fedfilter.config import METHODS
 from fedfilter.config_files import load_config, with_values
 from fedfilter.encoders.backbones import open_encoder
+from fedfilter.filters.auto import FULL_SIZE
 from fedfilter.images.mixture import mix
 from fedfilter.report import plots
 from fedfilter.simulation import scoring
 
 BASE = {
+    "filter.size": FULL_SIZE,  # `forte` and the peers get the embeddings that `auto` decides on
     "data.junk": "cifar100",
     "data.junk_labels": "random",
     "clients.count": 2,
@@ -37,8 +39,6 @@ CASES: dict[str, dict[str, Any]] = {
     "skew: alpha 0.1": {"clients.split": "dirichlet", "clients.alpha": 0.1},
     "reference: 200": {"data.reference": 200},
     "reference: 20,000": {"data.reference": 20_000},
-    "task: CIFAR-100, no junk": NO_JUNK | {"data.good": "cifar100", "data.reference": 5000, "data.junk": "cifar10"},
-    "task: CIFAR-100, CIFAR-10 junk": {"data.good": "cifar100", "data.reference": 5000, "data.junk": "cifar10"},
     "task: Fashion-MNIST, MNIST junk": {"data.good": "fashionmnist", "data.junk": "mnist"},
 }
 FIGURES = ["kept", "removed", "auroc"]
@@ -46,7 +46,7 @@ FIGURES = ["kept", "removed", "auroc"]
 
 def _peers(settings: dict[str, Any]) -> list[Row]:
     config = with_values(load_config("cifar").model_dump(mode="json"), settings)
-    mixture, encoder = mix(config.data, config.clients, config.seed), open_encoder()
+    mixture, encoder = mix(config.data, config.clients, config.seed), open_encoder(size=FULL_SIZE)
     reference, *clients = (encoder.embed(images, mixture.side)[0] for images in (mixture.reference, *mixture.clients))
     rows = []
     for peer in (peers.pyod, peers.cleanlab):
@@ -82,22 +82,5 @@ def strategies() -> None:
     save_table("comparison-strategies", ["junk", "train.strategy", "arm", "accuracy"], rows)
 
 
-def _recovery(name: str, settings: dict[str, Any]) -> None:
-    rows = sweep("cifar", settings | {"arms": ["filter", "none", "oracle"]}, seeds=3)
-    save_table(f"recovery-{name}", ["seed", "arm", "accuracy", "kept", "removed"], rows)
-
-
-def recovery_mnist() -> None:
-    _recovery("mnist", {})
-
-
-def recovery_cifar100() -> None:
-    _recovery("cifar100", {"data.junk": "cifar100"})
-
-
-def recovery_clean() -> None:
-    _recovery("clean", NO_JUNK)
-
-
 if __name__ == "__main__":
-    main(detection, strategies, recovery_mnist, recovery_cifar100, recovery_clean)
+    main(detection, strategies)

@@ -6,6 +6,7 @@ from fedfilter.report import plots
 from fedfilter.simulation.experiment import Experiment
 
 FIGURES = ["accuracy", "kept", "removed", "train_seconds"]
+THRESHOLDS = "filter.threshold=0.5,0.6,0.7,0.8,0.9,adaptive"
 SMALLER = {"clients.good": 1800, "clients.junk": 2400, "train.epochs": 2, "arms": ["filter"]}
 
 
@@ -13,8 +14,6 @@ def _full_size(arm: str) -> None:
     [row] = sweep("paper", {"arms": [arm]})
     save_table(f"paper-{arm}", FIGURES, [row])
     save_table(f"paper-{arm}-rounds", ["round", "accuracy", "detection"], row["rounds"])
-    if arm == "filter":
-        save_table("paper-clients", ["good", "junk", "kept", "removed"], row["clients"])
 
 
 def filtered() -> None:
@@ -37,6 +36,13 @@ def pretraining() -> None:
     save_plot("paper-pretraining", axes)
 
 
+def retention() -> None:
+    """What each threshold keeps of the full mixture, with nothing trained."""
+    rows = sweep("paper", {}, [THRESHOLDS], train=False)
+    save_table("paper-retention", ["filter.threshold", "kept", "removed", "auroc"], rows)
+    save_table("paper-clients", ["good", "junk", "kept", "removed"], rows[2]["clients"])
+
+
 def curves() -> None:
     arms = {row["arm"]: row for row in sweep("paper", {"arms": ["filter", "none", "oracle"]})}
     save_plot("paper-accuracy", plots.per_round(arms, "accuracy", "test accuracy"))
@@ -45,7 +51,7 @@ def curves() -> None:
 
 def thresholds() -> None:
     """A fifth of the images, and a fifth of the epochs."""
-    rows = sweep("paper", SMALLER, ["filter.threshold=0.5,0.6,0.7,0.8,0.9,adaptive"], seeds=2)
+    rows = sweep("paper", SMALLER, [THRESHOLDS], seeds=2)
     save_table("paper-thresholds", ["filter.threshold", "seed", *FIGURES], rows)
     save_plot("paper-thresholds", plots.bands(rows, "filter.threshold", ["arm"], "accuracy"))
 
@@ -68,4 +74,4 @@ def probe() -> None:
 
 
 if __name__ == "__main__":
-    main(pretraining, filtered, unfiltered, oracle, curves, thresholds, longer, resnet, probe)
+    main(pretraining, retention, filtered, unfiltered, oracle, curves, thresholds, longer, resnet, probe)

@@ -1,8 +1,8 @@
 """Forte with CIFAR-10 as the task: its published protocol, our pooled one, and `auto` with no client labels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from itertools import product
 
 import numpy as np
 
@@ -17,89 +17,94 @@ from fedfilter.simulation.scoring import detection_figures
 
 SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
 ENCODERS = {
-    "small@112": [f"{SMALL}@112"],
+    "small@140": [f"{SMALL}@140"],
     "small@224": [f"{SMALL}@224"],
     "base@224": [f"{BASE}@224"],
-    "small@224+base@224": [f"{SMALL}@224", f"{BASE}@224"],
+    "small@140+base@224": [f"{SMALL}@140", f"{BASE}@224"],
 }
 JUNK = ("cifar100", "mnist", "fashionmnist")
-REFERENCE, EACH = 8000, 4000  # the published protocol needs a test set as large as half of the reference
 COLUMNS = ["protocol", "encoder", "k", "density", "junk", "auroc", "fpr95"]
-GOOD = np.arange(2 * EACH) < EACH
 
 
 @cache
-def images(name: str, part: int = 0, count: int = EACH) -> Images:
+def images(name: str, count: int, part: int = 0) -> Images:
     source = open_data(name)[part]
     assert source
     chosen = source.take(np.random.default_rng(0).permutation(len(source))[:count])
     return labelled(chosen.pixels(32)[0], chosen.targets)
 
 
-@cache
-def embeddings(encoder: str, name: str, part: int = 0, count: int = EACH) -> np.ndarray:
-    return open_encoder(encoder).embed(images(name, part, count), 32)[0]
+@dataclass(frozen=True)
+class Trial:
+    """`each` good images and as much junk. The published protocol needs a reference of twice that."""
+
+    junk: str
+    each: int
+
+    @property
+    def sets(self) -> tuple[Images, Images, Images]:
+        return images("cifar10", 2 * self.each), images("cifar10", self.each, 1), images(self.junk, self.each)
+
+    def figures(self, scores: np.ndarray, *settings: object) -> Row:
+        found = detection_figures(np.arange(2 * self.each) < self.each, scores)
+        return dict(zip(COLUMNS, settings, strict=False)) | {"junk": self.junk} | found
+
+    def screen(self, fitted: fedfilter.Filter) -> np.ndarray:
+        return fitted.screen(np.concatenate([part.items for part in self.sets[1:]])).scores
+
+    def published(self, encoders: Sequence[str], k: int, density: str, *, mixed: bool) -> np.ndarray:
+        """Each set gets its radii from itself. Unless `mixed`, good and junk come apart, as on no client."""
+        usual, tested = [], []
+        for encoder in encoders:
+            reference, *sets = self._embeddings(encoder)
+            anchors, others = np.split(reference, 2)
+            radii = ball_radii(anchors, k)
+            usual.append(prdc(others, anchors, radii, k))
+            parts = [np.concatenate(sets)] if mixed else sets
+            tested.append(np.concatenate([prdc(own, anchors, radii, k) for own in parts]))
+        return -density_model(np.hstack(usual), density)(np.hstack(tested))
+
+    @cache  # noqa: B019
+    def _embeddings(self, name: str) -> list[np.ndarray]:
+        encoder = open_encoder(name)
+        return [encoder.embed(part, 32)[0] for part in self.sets]
 
 
-def client(junk: str) -> np.ndarray:
-    return np.concatenate([images("cifar10", 1).items, images(junk).items])
-
-
-def published(encoders: Sequence[str], k: int, density: str, junk: str, *, mixed: bool) -> np.ndarray:
-    """Each set gets its radii from itself. Unless `mixed`, good and junk are separate sets, which no client has."""
-    usual, tested = [], []
-    for encoder in encoders:
-        anchors, others = np.split(embeddings(encoder, "cifar10", 0, REFERENCE), 2)
-        sets = [embeddings(encoder, "cifar10", 1), embeddings(encoder, junk)]
-        radii = ball_radii(anchors, k)
-        usual.append(prdc(others, anchors, radii, k))
-        tested.append(
-            np.concatenate([prdc(own, anchors, radii, k) for own in ([np.concatenate(sets)] if mixed else sets)])
-        )
-    return -density_model(np.hstack(usual), density)(np.hstack(tested))
-
-
-def _row(scores: np.ndarray, *settings: object) -> Row:
-    return dict(zip(COLUMNS, settings, strict=False)) | detection_figures(GOOD, scores)
-
-
-def _settings() -> list[tuple[str, int, str]]:
-    by_encoder = [(name, k, "gmm") for name in ENCODERS for k in (5, 20)]
-    by_density = [("base@224", k, density) for k in (5, 20) for density in ("kde", "svm")]
-    return [*by_encoder, *by_density, ("base@224", 10, "gmm"), ("base@224", 50, "gmm")]
-
-
-def as_published() -> None:
+def _forte(trials: Sequence[Trial], name: str, k: int, density: str) -> list[Row]:
+    fitted = fedfilter.fit(trials[0].sets[0].items, "forte", encoder=ENCODERS[name], k=k, density=density)
     rows = []
-    for (name, k, density), junk in product(_settings(), JUNK):
-        rows.append(
-            _row(published(ENCODERS[name], k, density, junk, mixed=False), "separate sets", name, k, density, junk)
-        )
-        if (name, k) == ("base@224", 5):
-            rows.append(
-                _row(published(ENCODERS[name], k, density, junk, mixed=True), "one set", name, k, density, junk)
-            )
-    save_table("forte-published", COLUMNS, rows)
+    for trial in trials:
+        scores = {
+            "separate sets": trial.published(ENCODERS[name], k, density, mixed=False),
+            "one set": trial.published(ENCODERS[name], k, density, mixed=True),
+            "pooled": trial.screen(fitted),
+        }
+        rows += [trial.figures(own, protocol, name, k, density) for protocol, own in scores.items()]
+    return rows
 
 
-def pooled() -> None:
-    rows = []
-    for name, k, density in _settings():
-        fitted = fedfilter.fit(
-            images("cifar10", 0, REFERENCE).items, "forte", encoder=ENCODERS[name], k=k, density=density
-        )
-        rows += [_row(fitted.screen(client(junk)).scores, "pooled", name, k, density, junk) for junk in JUNK]
-    save_table("forte-pooled", COLUMNS, rows)
+def by_encoder() -> None:
+    """Small sets, since DINOv2-base takes half a second for each image on one core."""
+    trials = [Trial(junk, 400) for junk in JUNK]
+    rows = [row for name in ENCODERS for k in (5, 20) for row in _forte(trials, name, k, "gmm")]
+    save_table("forte-by-encoder", COLUMNS, rows)
+
+
+def by_density() -> None:
+    trials = [Trial(junk, 1000) for junk in JUNK]
+    settings = [(k, density) for k in (5, 10, 20, 50) for density in ("gmm", "kde", "svm")]
+    save_table("forte-by-density", COLUMNS, [row for own in settings for row in _forte(trials, "small@140", *own)])
 
 
 def auto() -> None:
-    rows, reference = [], images("cifar10", 0, REFERENCE)
-    for name, labels in product(("default", "base@224"), (True, False)):
-        fitted = fedfilter.fit(reference if labels else reference.items, encoder=ENCODERS.get(name))
-        protocol = "auto" if labels else "auto, unlabelled reference"
-        rows += [_row(fitted.screen(client(junk)).scores, protocol, name, None, None, junk) for junk in JUNK]
-    save_table("forte-auto", COLUMNS, rows)
+    """The whole test sets of CIFAR-10 and CIFAR-100, mixed in one client with no labels."""
+    trial, rows = Trial("cifar100", 10_000), []
+    for size, labels in ((5000, True), (20_000, True), (5000, False)):
+        reference = images("cifar10", size)
+        protocol = f"auto, {size:,} {'labelled' if labels else 'unlabelled'} reference images"
+        rows.append(trial.figures(trial.screen(fedfilter.fit(reference if labels else reference.items)), protocol))
+    save_table("forte-auto", ["protocol", "junk", "auroc", "fpr95"], rows)
 
 
 if __name__ == "__main__":
-    main(as_published, pooled, auto)
+    main(by_encoder, by_density, auto)

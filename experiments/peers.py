@@ -1,4 +1,4 @@
-"""PyOD and cleanlab at their defaults, on the embeddings that `forte` uses. Each returns (keep, scores)."""
+"""PyOD and cleanlab at their defaults, on DINOv2 embeddings. Each returns (keep, scores)."""
 
 import numpy as np
 from cleanlab.filter import find_label_issues

@@ -1,14 +1,15 @@
 """`auto`: a kernel probe on part of a ResNet-18 and then, where the client needs it, on DINOv2-small."""
 
 from fedfilter.config import DEFAULT_ENCODER
-from fedfilter.encoders.backbones import early_layers, weights_place
+from fedfilter.encoders.backbones import early_layers, open_encoder, weights_place
 from fedfilter.encoders.encoder import Encoder
+from fedfilter.filters.closer_look import CloserLook
 from fedfilter.filters.method import Fitted, Request
 from fedfilter.filters.probe import COARSE, FINE, Probe
 from fedfilter.filters.stage import Stage
 
 SCOUT, SCOUT_SIZE, SCOUT_STAGES = "resnet18.a1_in1k", 48, 3
-FULL_SIZE = 140
+FULL_SIZE, CLOSER_SIZE = 140, 196
 HELD_OUT = 0.2
 
 
@@ -17,11 +18,17 @@ def fit_auto(request: Request) -> Fitted:
     reference.check_classes()
     batch, anchor = reference.split(HELD_OUT)
 
-    def stage(encoders: list[Encoder], landmarks: int) -> Stage:
-        return Stage(encoders, Probe.fit(batch.embed(encoders)[0], batch.labels, anchor, ~anchor, landmarks=landmarks))
+    def probe(encoders: list[Encoder], landmarks: int) -> Probe:
+        return Probe.fit(batch.embed(encoders)[0], batch.labels, anchor, ~anchor, landmarks=landmarks)
 
-    scouts = [early_layers(SCOUT, SCOUT_SIZE, SCOUT_STAGES)] if _has_scout(request, full[0].size) else []
-    return Fitted(reference, [*(stage([scout], COARSE) for scout in scouts), stage(full, FINE)])
+    stages, closer_look = [], None
+    if _has_scout(request, full[0].size):
+        scout = [early_layers(SCOUT, SCOUT_SIZE, SCOUT_STAGES)]
+        stages.append(Stage(scout, probe(scout, COARSE)))
+    if not request.choices and full[0].size == FULL_SIZE:
+        larger = open_encoder(size=CLOSER_SIZE, weights=request.options.weights)
+        closer_look = CloserLook.fit(full[0], larger, batch.take(anchor))
+    return Fitted(reference, [*stages, Stage(full, probe(full, FINE), closer_look)])
 
 
 def _has_scout(request: Request, size: int) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import pdtrc
 
 from fedfilter.arrays import Floats, Mask
+from fedfilter.filters.closer_look import close_calls
 from fedfilter.filters.decision import Verdict, judge
 from fedfilter.filters.geometry import nearest
 from fedfilter.filters.islands import junk_islands
@@ -23,10 +24,10 @@ CHEAP_SHARE = 0.9  # of each p-value's error budget, by Bonferroni's rule
 
 def run_stages(stages: Sequence[Stage], batch: Batch, embeddings: Floats, *, per_image: bool) -> np.ndarray:
     """One `ROW` per image. `embeddings` are those of the first stage."""
-    evidence, baseline = stages[0].scorer.weigh(embeddings, per_image=per_image)
     if len(stages) == 1:
-        return judge(evidence, batch.labels, baseline, per_image=per_image).rows
+        return _run_last(stages[0], batch, embeddings, per_image=per_image)
 
+    evidence, baseline = stages[0].scorer.weigh(embeddings, per_image=False)
     assert evidence.points is not None
     rough = judge(evidence, batch.labels, baseline, per_image=False, scouting=True)
     rows, last = rough.rows, stages[-1]
@@ -34,11 +35,27 @@ def run_stages(stages: Sequence[Stage], batch: Batch, embeddings: Floats, *, per
     rows["p_value"], rows["shows"] = np.minimum(rows["p_value"] / CHEAP_SHARE, 1), NO_LABEL
     if rough.unsettled or (confirmed != (rows["island"] > 0)).any() or _has_outliers(last, batch, rough):
         again = sampled | ~confirmed  # the samples let stragglers find their island
-        evidence, baseline = last.weigh(part := batch.take(again))
-        exact = judge(evidence, part.labels, baseline, per_image=False).rows
+        exact = _run_last(last, part := batch.take(again), part.embed(last.encoders)[0], per_image=False)
         exact["p_value"] = np.minimum(exact["p_value"] / (1 - CHEAP_SHARE), rows["p_value"][again])
         rows[again] = exact
     return rows
+
+
+def _run_last(stage: Stage, batch: Batch, embeddings: Floats, *, per_image: bool) -> np.ndarray:
+    """Judge, look closer at the close calls, and judge again. The reference got no closer look, so p-values stay."""
+
+    def rows_of(embeddings: Floats) -> np.ndarray:
+        evidence, baseline = stage.scorer.weigh(embeddings, per_image=per_image)
+        return judge(evidence, batch.labels, baseline, per_image=per_image).rows
+
+    first = rows_of(embeddings)
+    if per_image or not stage.closer_look or not len(close := close_calls(first["risk"])):
+        return first
+    closer = embeddings.copy()
+    closer[close] = stage.closer_look.embed(batch.take(close))
+    second = rows_of(closer)
+    second["p_value"] = first["p_value"]
+    return second
 
 
 def _check_islands(last: Stage, batch: Batch, points: Floats, rows: np.ndarray) -> tuple[Mask, Mask]:

@@ -7,9 +7,10 @@ from scipy.special import expit, logit
 
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.agreement import recentred
+from fedfilter.filters.bursts import speakers
 from fedfilter.filters.conformal import conformal_p_values
 from fedfilter.filters.doubt import doubt
-from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.evidence import NEIGHBOURS, Baseline, Evidence
 from fedfilter.filters.foreignness import foreignness
 from fedfilter.filters.geometry import nearest, tightness
 from fedfilter.filters.islands import junk_islands
@@ -67,7 +68,11 @@ def judge(evidence: Evidence, labels: Ints, baseline: Baseline, *, per_image: bo
         rows["junk"], rows["risk"], rows["score"] = 1, 1, 1 - ISLAND_BAND * expit(-suspicion)
         rows["wrong_label"] &= rest
         if rest.any():
-            rows[rest], unsettled = _judge_mainland(rows[rest], evidence.take(rest), labels[rest], baseline)
+            chosen, speaker = np.unique(speakers(evidence, labels, rest, baseline)[rest], return_inverse=True)
+            part = evidence if len(chosen) == len(evidence) else evidence.take(chosen)
+            judged, unsettled = _judge_mainland(rows[chosen], part, labels[chosen], baseline)
+            own_p_values = rows["p_value"].copy()
+            rows[rest], rows["p_value"] = judged[speaker], own_p_values
     rows["shows"] = np.where(rows["island"] == 0, evident_classes(evidence, labels, baseline), NO_LABEL)
     if evidence.confidence is not None:
         rows["score"] = 1 - evidence.confidence
@@ -79,10 +84,13 @@ def _crowding(evidence: Evidence, baseline: Baseline) -> tuple[Floats | int, Flo
     held_out = baseline.evidence.take(baseline.held_out)
     if evidence.points is None or held_out.points is None:
         return 0, 0
-    pool = np.concatenate([evidence.points, held_out.points])
-    reach = np.concatenate([evidence.novelty[:, 1], held_out.novelty[:, 1]])
-    extra = 20 * np.maximum(tightness(reach, nearest(pool, pool, 10, own=True)[0]) - 0.25, 0)
-    return extra[: len(evidence)], extra[len(evidence) :]
+
+    def extra(own: Evidence, others: Floats) -> Floats:
+        assert own.points is not None
+        in_pool = np.sort(np.hstack([own.neighbours[0], nearest(own.points, others, NEIGHBOURS)[0]]))[:, :NEIGHBOURS]
+        return 20 * np.maximum(tightness(own.novelty[:, 1], in_pool) - 0.25, 0)
+
+    return extra(evidence, held_out.points), extra(held_out, evidence.points)
 
 
 def _judge_mainland(rows: np.ndarray, evidence: Evidence, labels: Ints, baseline: Baseline) -> tuple[np.ndarray, bool]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import log_softmax
 
 from fedfilter.arrays import Floats, Ints, Mask
+from fedfilter.filters.geometry import nearest
 from fedfilter.images.collection import NO_LABEL
 
+NEIGHBOURS = 10
 LABEL_FLOOR = 2e-3  # even a sure prediction is wrong this often
 NOVELTY_WEIGHTS = np.array([1.0, 0.5])
 
@@ -32,6 +35,12 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.novelty)
+
+    @cached_property
+    def neighbours(self) -> tuple[Floats, Ints]:
+        """The distances and rows of each image's nearest others."""
+        assert self.points is not None
+        return nearest(self.points, self.points, NEIGHBOURS, own=True)
 
     def take(self, rows: Ints | Mask) -> "Evidence":
         present = {field.name: getattr(self, field.name) for field in fields(self)}

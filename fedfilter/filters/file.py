@@ -20,6 +20,7 @@ from fedfilter.config import METHODS
 from fedfilter.encoders.backbones import own_encoder, timm_encoder
 from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.errors import FedFilterError
+from fedfilter.filters.closer_look import CloserLook
 from fedfilter.filters.filter import Filter
 from fedfilter.filters.forte import Forte
 from fedfilter.filters.gallery import Gallery
@@ -36,6 +37,7 @@ RECORDS: dict[str, Any] = {
     "filter": Filter,
     "classes": Classes,
     "stage": Stage,
+    "closer look": CloserLook,
     "gallery": Gallery,
     "probe": Probe,
     "forte": Forte,

@@ -65,7 +65,7 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
     prior, ridge = NOVELTY_WEIGHTS[: features.shape[1]], None
     if evidence.points is not None and reference.points is not None:
         landmarks = max(MIN_LANDMARKS, min(2 * len(evidence), round(LANDMARK_SHARE * baseline.landmarks)))
-        ridge, crowding = _crowding(reference.points, evidence.points, features[:, 1], landmarks)
+        ridge, crowding = _crowding(reference.points, evidence, features[:, 1], landmarks)
         features, prior = np.column_stack([features, crowding]), np.concatenate([prior, POOL_WEIGHTS])
 
     groups = None
@@ -86,13 +86,14 @@ def foreignness(evidence: Evidence, labels: Ints, baseline: Baseline) -> Foreign
     return Foreignness(scaled[size:], log_odds, belief, drift, Pool(reference, baseline.labels[rows], ridge))
 
 
-def _crowding(reference: Floats, client: Floats, distance: Floats, landmarks: int) -> tuple[KernelRidge, Floats]:
+def _crowding(reference: Floats, evidence: Evidence, distance: Floats, landmarks: int) -> tuple[KernelRidge, Floats]:
     """Two measures of how far the client's other images outnumber the reference around each image."""
+    client, among_own = evidence.points, evidence.neighbours[0]
+    assert client is not None
     points = np.concatenate([reference, client])
     ridge = KernelRidge(points, np.random.default_rng(0).permutation(len(points))[:landmarks], POOL_RIDGE)
     is_client = np.arange(len(points))[:, None] >= len(reference)
-    k = min(10, len(client) - 1)
-    inside = np.concatenate([nearest(reference, client, k)[0], nearest(client, client, k, own=True)[0]])
+    inside = np.concatenate([nearest(reference, client, among_own.shape[1])[0], among_own])
     return ridge, np.column_stack([ridge.leave_one_out(is_client - is_client.mean()), tightness(distance, inside)])
 
 

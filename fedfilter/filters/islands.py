@@ -9,13 +9,12 @@ from scipy.sparse.csgraph import connected_components
 
 from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.filters.agreement import contradicted, vouched_for
-from fedfilter.filters.evidence import Baseline, Evidence
+from fedfilter.filters.evidence import NEIGHBOURS, Baseline, Evidence
 from fedfilter.filters.geometry import KernelRidge, nearest
 
 MIN_SIZE, FEW, LARGE = 4, 12, 50
 LINK = 0.8  # linked images are at most this share of their distance to the reference apart
 TIGHT = 0.62  # the same for an island of a few images, which chance forms more easily
-NEIGHBOURS = 10
 MAX_RANK = 100
 CLEAR, FAINT, UNIFORM = 0.7, 0.45, 0.25  # as shares of the reference's own strength and variety
 WEAK = 0.95  # the quantile of the reference's lack of affinity at its edge
@@ -32,8 +31,7 @@ def junk_islands(evidence: Evidence, labels: Ints, baseline: Baseline, *, scouti
     numbers = np.zeros(len(evidence), int)
     if evidence.points is None or len(evidence) < MIN_SIZE:
         return numbers
-    reach = evidence.novelty[:, 1]
-    islands = [(rows, evidence.take(rows)) for rows in _islands(evidence.points, reach, len(baseline.labels))]
+    islands = [(rows, evidence.take(rows)) for rows in _islands(evidence, len(baseline.labels))]
     # Where clear images come in bursts, so do the hard ones: an island of that size proves nothing.
     burst = max((len(rows) for rows, own in islands if _signal(own, baseline)[0] > CLEAR), default=0)
     for number, (rows, own) in enumerate(islands, 1):
@@ -60,10 +58,12 @@ def shows_nothing(evidence: Evidence, baseline: Baseline) -> bool:
     return strength < FAINT and variety < UNIFORM
 
 
-def _islands(points: Floats, reach: Floats, references: int) -> list[Ints]:
+def _islands(evidence: Evidence, references: int) -> list[Ints]:
+    points, reach = evidence.points, evidence.novelty[:, 1]
+    assert points is not None
     # A client larger than the reference is denser everywhere, so it is measured to a farther neighbour.
     rank = min(max(3, 3 * len(points) // references), MAX_RANK)
-    distances, neighbours = nearest(points, points, max(NEIGHBOURS, rank), own=True)
+    distances, neighbours = evidence.neighbours if rank <= NEIGHBOURS else nearest(points, points, rank, own=True)
     core = distances[:, :rank].max(1) < LINK * reach
     linked = core[:, None] & core[neighbours] & (distances < LINK * np.minimum(reach[:, None], reach[neighbours]))
     edges = coo_array((np.ones(linked.sum()), (np.nonzero(linked)[0], neighbours[linked])), (len(points), len(points)))

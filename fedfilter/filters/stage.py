@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.filters.evidence import Baseline, Evidence
 from fedfilter.images.collection import Images, pick
+
+if TYPE_CHECKING:
+    from fedfilter.filters.closer_look import CloserLook
 
 
 class Scorer(Protocol):
@@ -63,13 +66,15 @@ class Batch:
 class Stage:
     encoders: Sequence[Encoder]
     scorer: Scorer
+    closer_look: "CloserLook | None" = None
 
     @cached_property
     def fingerprint(self) -> str:
         values = vars(self.scorer)
         arrays = {name: torch.as_tensor(value) for name, value in values.items() if isinstance(value, np.ndarray)}
         others = [value for name, value in values.items() if name not in arrays]
-        return fingerprint(f"{[encoder.spec['fingerprint'] for encoder in self.encoders]} {others}", arrays)
+        encoders = [*self.encoders, *([self.closer_look.encoder] if self.closer_look else [])]
+        return fingerprint(f"{[encoder.spec['fingerprint'] for encoder in encoders]} {others}", arrays)
 
     def weigh(self, batch: Batch, *, per_image: bool = False) -> tuple[Evidence, Baseline]:
         return self.scorer.weigh(batch.embed(self.encoders)[0], per_image=per_image)

@@ -103,7 +103,11 @@ class Experiment:
         """Train the arm if it has not finished, and return its figures."""
         path = self.checkpoint_path(arm)
         federation = self.pending(arm)
-        state = federation.train(path) if federation else Checkpoint.read(path)
+        if federation and (twin := self._finished_twin(arm, federation.start.keep)):
+            twin.write(path)
+        elif federation:
+            federation.train(path)
+        state = Checkpoint.read(path)
         assert state
         decisions = (
             {"kept": None, "removed": None}
@@ -147,6 +151,16 @@ class Experiment:
         plain, train = Config(), self.config.train.model_copy(update={"strategy": "FedAvg", "strategy_options": {}})
         clients = plain.clients.model_copy(update={"count": 1})
         return self.config.model_copy(update={"privacy": plain.privacy, "clients": clients, "train": train})
+
+    def _finished_twin(self, arm: Arm, keep: list[Mask]) -> Checkpoint | None:
+        """Another arm that has trained on the very same images, and so has this arm's result."""
+        if arm == "reference" or self.config.filter.rescreen_every:
+            return None
+        for other in (other for other in self.config.arms if other not in (arm, "reference")):
+            state = Checkpoint.read(self.checkpoint_path(other))
+            if state and len(state.rounds) == self.config.train.rounds and all(map(np.array_equal, state.keep, keep)):
+                return state
+        return None
 
     def _screen(self, fitted: Filter) -> list[Result]:
         options = self.config.filter.model_dump(include=set(Rule.model_fields))

@@ -91,3 +91,27 @@ def test_a_reference_with_more_anchors_than_landmarks_looks_like_a_clean_client(
     probe = Probe.fit(points[:1000], labels[:1000], ~held_out, held_out, landmarks=300)
     evidence, baseline = probe.weigh(points[1000:], per_image=False)
     assert abs(baseline.standardised(evidence).mean(0)).max() < 0.2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_near_copies_are_no_evidence_against_a_clean_client(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(5, size=750)
+    points = (rng.normal(size=(750, 50)) + 2 * np.eye(50)[labels]).astype(np.float32)
+    probe, bursts = fit_probe(points[:600], labels[:600]), points[600:].repeat(6, axis=0)
+    evidence, baseline = probe.weigh(bursts + rng.normal(0, 0.15, bursts.shape).astype(np.float32), per_image=False)
+    verdict = judge(evidence, labels[600:].repeat(6), baseline, per_image=False)
+    assert verdict.rows["foreign"].mean() < 0.1
+    assert (verdict.rows["risk"] < 0.5).mean() > 0.99
+
+
+def test_wrong_labels_show_among_many_classes_that_come_in_lookalike_pairs():
+    rng, classes = np.random.default_rng(0), np.arange(2000) % 80
+    centres = rng.normal(size=(40, 64)).repeat(2, axis=0) + 0.1 * rng.normal(size=(80, 64))
+    points = (centres[classes] + 1.3 * rng.normal(size=(2000, 64))).astype(np.float32)
+    evidence, baseline = fit_probe(points[:1500], classes[:1500]).weigh(points[1500:], per_image=False)
+    wrong = np.arange(500) < 100
+    labels = (classes[1500:] + wrong * rng.integers(2, 79, 500)) % 80
+    dropped = judge(evidence, labels, baseline, per_image=False).rows["risk"] > 0.5
+    assert dropped[wrong].mean() > 0.93
+    assert dropped[~wrong].mean() < 0.01

@@ -1,6 +1,7 @@
 """The default filter, with DINOv2, on CIFAR-10 and MNIST."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -76,3 +77,13 @@ def test_weights_from_files_need_no_download(cifar, tmp_path, monkeypatch):
     for name, file in files.items():
         (tmp_path / f"{name}.safetensors").symlink_to(file)
     assert len(fedfilter.fit(reference).stages) == 2
+
+
+def test_the_closer_look_changes_some_scores_and_no_p_value(auto, cifar):
+    images, labels = first(cifar[1], 140)
+    client = images, (labels + (np.arange(140) < 30) * (1 + np.arange(140) % 9)) % 10
+    without = replace(auto, stages=[replace(stage, closer_look=None) for stage in auto.stages])
+    closer, plain = auto.screen(client), without.screen(client)
+    assert (closer.p_values == plain.p_values).all()
+    assert abs(closer.scores - plain.scores).max() > 0.1
+    assert closer.keep[30:].mean() > 0.95

@@ -157,3 +157,11 @@ def test_a_sweep_that_trains_nothing(tmp_path):
     assert all(row["accuracy"] == "" and 0.5 < float(row["auroc"]) <= 1 for row in rows)
     assert "ROC" in (tmp_path / "report.html").read_text()
     assert not list(tmp_path.glob("work/*.safetensors"))
+
+
+def test_arms_with_the_same_images_are_trained_once(tmp_path, interrupt):
+    alone = simulate(tmp_path / "alone", "arms=oracle", "clients.junk=0", "clients.wrong_labels=0")
+    written = interrupt(0)
+    both = simulate(tmp_path / "both", 'arms=["none","oracle"]', "clients.junk=0", "clients.wrong_labels=0")
+    assert figures(both)["oracle"] == figures(alone)["oracle"]
+    assert [path.stem for path in written] == ["none", "none", "oracle"]
