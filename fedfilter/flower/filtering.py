@@ -13,7 +13,7 @@ from fedfilter.errors import FedFilterError, NothingLeftError
 from fedfilter.filters import private_round
 from fedfilter.filters.file import load
 from fedfilter.flower.node_config import NodeFilter, is_private
-from fedfilter.images.folder import is_image, walk
+from fedfilter.images.folder import walk
 
 if TYPE_CHECKING:
     from flwr.app import Context, Message
@@ -60,11 +60,10 @@ def _link(folder: Path, view: Path, kept: set[str], blank: Image.Image, *, alway
     presence says nothing about the data.
     """
     filled = {path.partition("/")[0] for path in kept}
-    for source in walk(folder):
-        relative = source.relative_to(folder)
-        if source.is_dir():
-            (view / relative).mkdir()
-            if len(relative.parts) == 1 and (always_blank or source.name not in filled):
-                blank.save(view / relative / BLANK)
-        elif relative.as_posix() in kept or not is_image(source):
-            os.symlink(source, view / relative)
+    for path, kind in walk(folder):
+        if kind == "folder":
+            (view / path).mkdir()
+            if "/" not in path and (always_blank or path not in filled):
+                blank.save(view / path / BLANK)
+        elif path in kept or kind == "other":
+            os.symlink(folder / path, view / path)

@@ -56,7 +56,7 @@ def _finish(image: Image.Image, side: int | None) -> Image.Image:
         image = Image.fromarray(_from_sensor(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if side is None:
+    if side is None or image.size == (side, side):
         return image.convert("RGB")
     if image.mode not in ("RGB", "L"):
         image = image.convert("RGB")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def is_parallel(field: Field) -> bool:
 
 def looks_like_image(value: Any) -> bool:
     if is_file(value):
-        return is_image(Path(value))
+        return is_image(value)
     if isinstance(value, list):  # Hugging Face holds arrays as nested lists
         return bool(value) and isinstance(value[0], list)
     return isinstance(value, Image.Image | bytes) or getattr(value, "ndim", 0) >= 2
