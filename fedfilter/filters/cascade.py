@@ -9,7 +9,7 @@ from fedfilter.arrays import Floats, Mask
 from fedfilter.filters.closer_look import close_calls
 from fedfilter.filters.decision import Verdict, judge
 from fedfilter.filters.geometry import nearest
-from fedfilter.filters.islands import junk_islands
+from fedfilter.filters.islands import MIN_SIZE, junk_islands
 from fedfilter.filters.stage import Batch, Stage
 from fedfilter.images.collection import NO_LABEL
 
@@ -76,7 +76,8 @@ def _check_islands(last: Stage, batch: Batch, points: Floats, rows: np.ndarray) 
     flagged[sampled] = junk_islands(evidence, part.labels, baseline) > 0
     alone[sampled] = judge(evidence, part.labels, baseline, per_image=True).rows
     for own in islands:
-        confirmed[own] = flagged[own[:ISLAND_SAMPLE]].mean() >= CONFIRMED
+        # A stray image or two is all rim, and no reason to doubt the cheap stage.
+        confirmed[own] = len(own) < MIN_SIZE or flagged[own[:ISLAND_SAMPLE]].mean() >= CONFIRMED
     spared = confirmed & sampled & ~flagged & (alone["risk"] < 0.5)
     alone["p_value"], confirmed[spared] = rows["p_value"], False
     rows[spared] = alone[spared]
