@@ -70,7 +70,7 @@ def resnet() -> None:
 
 
 def probe() -> None:
-    save_table("paper-probe", ["arm", *FIGURES], sweep("paper-probe", {}))
+    save_table("paper-probe", FIGURES, sweep("paper-probe", {"arms": ["filter"]}))
 
 
 if __name__ == "__main__":

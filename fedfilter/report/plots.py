@@ -20,7 +20,7 @@ ARM_COLOURS = {"filter": BLUE, "none": RED, "oracle": GREEN, "reference": GREY, 
 
 def new_axes(xlabel: str, ylabel: str, *, shares: bool = True) -> Axes:
     figure = Figure(figsize=(5.6, 3.4), dpi=110)
-    figure.subplots_adjust(0.14, 0.15, 0.97, 0.96)
+    figure.subplots_adjust(0.16, 0.15, 0.97, 0.96)
     axes = figure.add_subplot()
     axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
     axes.spines[["top", "right"]].set_visible(False)

@@ -95,7 +95,8 @@ class Experiment:
             return None
         state = state or Checkpoint(self._initial_weights, self._keep(arm))
         sources = [self.mixture.reference] if arm == "reference" else self.mixture.clients
-        clients = [(self.task.inputs(images), torch.from_numpy(images.targets)) for images in sources]
+        pairs = zip(sources, state.keep, strict=True)
+        clients = [(self.task.inputs(images, keep), torch.from_numpy(images.targets)) for images, keep in pairs]
         rescreen = self._rescreen if arm == "filter" and self.config.filter.rescreen_every else None
         return Federation(arm, self._config_of(arm), self.task, clients, state, self._exam, rescreen)
 

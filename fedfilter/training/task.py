@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from fedfilter.arrays import Mask
 from fedfilter.config import Train
 from fedfilter.config_files import import_named
 from fedfilter.encoders.backbones import open_encoder
@@ -40,10 +41,13 @@ class Task:
             model.load_state_dict(weights)
         return model
 
-    def inputs(self, images: Images) -> torch.Tensor:
-        """Embeddings for `probe`; N×side×side×3 bytes for every other model."""
+    def inputs(self, images: Images, needed: Mask | None = None) -> torch.Tensor:
+        """Embeddings for `probe`, with zeros where they are not `needed`; N×side×side×3 bytes for other models."""
         if self.train.model == "probe":
-            return torch.from_numpy(_encoder(self.train.encoder).embed(images, self.side)[0])
+            encoder, rows = _encoder(self.train.encoder), np.arange(len(images))[... if needed is None else needed]
+            embeddings = torch.zeros(len(images), encoder.spec["width"])
+            embeddings[rows] = torch.from_numpy(encoder.embed(images.take(rows), self.side)[0])
+            return embeddings
         if getattr(images.items, "shape", ())[1:] == (self.side, self.side, 3) and images.items.dtype == np.uint8:
             return torch.from_numpy(images.items)
         return torch.from_numpy(images.pixels(self.side)[0])
