@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from experiments.common import main, save_table, sweep
+from experiments.common import main, save_plot, save_table, sweep
+from fedfilter.report import plots
 
 
 def _recovery(name: str, arms: list[str], settings: dict[str, Any]) -> None:
     rows = sweep("cifar", settings | {"arms": arms}, seeds=3)
     save_table(f"recovery-{name}", ["seed", "arm", "accuracy", "kept", "removed"], rows)
+    first = {row["arm"]: row for row in rows if row["seed"] == 0}
+    save_plot(f"recovery-{name}", plots.per_round(first, "accuracy", "test accuracy"))
 
 
 def mnist() -> None:

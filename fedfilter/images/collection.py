@@ -1,6 +1,7 @@
 """The one image collection that every kind of input becomes."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from fedfilter.images.decode import is_file, to_pixels, to_rgb
 T = TypeVar("T")
 NO_LABEL = -1
 MAX_DECODERS = 4  # each may hold one full-size image
+SMALL_FILE = 8192  # bytes; on smaller files, threads only wait for each other
 
 
 @dataclass(frozen=True)
@@ -107,11 +109,18 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
             return [work(self.items[row]) for row in rows.tolist()]
 
         rows = np.arange(len(self))
-        if isinstance(self.items, np.ndarray | torch.Tensor):
+        if isinstance(self.items, np.ndarray | torch.Tensor) or _are_small_files(self.items):
             return run(rows)
         workers = min(torch.get_num_threads(), MAX_DECODERS)
         with ThreadPoolExecutor(workers) as pool:
             return [result for part in pool.map(run, np.array_split(rows, 4 * workers)) for result in part]
+
+
+def _are_small_files(items: Any) -> bool:
+    if not isinstance(items, list):
+        return False
+    sample = items[:: len(items) // 4 + 1]
+    return all(is_file(raw) and os.path.isfile(raw) and os.path.getsize(raw) < SMALL_FILE for raw in sample)
 
 
 def _size(raw: Any) -> tuple[int, int] | None:

@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 import torch
 
-from fedfilter.config import Recipe
+from fedfilter.config import Recipe, Train
+from fedfilter.images.sources import as_images
 from fedfilter.training import networks
 from fedfilter.training.augment import as_input, shift_and_flip
 from fedfilter.training.loop import predict, train
+from fedfilter.training.task import Task
+from tests.helpers import needs_real_data
 
 
 def test_cnn_learns_the_same_from_the_same_seed(digits):
@@ -46,3 +50,13 @@ def test_the_proximal_term_holds_weights_near_their_start(digits):
         return model.head.weight.norm()
 
     assert moved(100.0) < moved(0.0) / 3
+
+
+@needs_real_data
+def test_a_probe_embeds_only_the_images_that_it_trains_on(digits):
+    task, images = Task(Train(model="probe"), 10, 8), as_images(digits.good[0][:4])
+    needed = np.array([True, False, False, True])
+    some, whole = task.inputs(images, needed), task.inputs(images)
+    assert (some[needed] == whole[needed]).all()
+    assert not some[~needed].any()
+    assert not task.inputs(images, np.zeros(4, bool)).any()
