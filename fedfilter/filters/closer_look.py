@@ -23,7 +23,7 @@ class CloserLook:
 
     @classmethod
     def fit(cls, usual: Encoder, larger: Encoder, anchors: Batch) -> "CloserLook":
-        sample = anchors.take(np.arange(min(len(anchors), SAMPLE)))
+        sample = anchors.take(slice(SAMPLE))
         return cls(larger, (unit(sample.embed([larger])[0]) - unit(sample.embed([usual])[0])).mean(0))
 
     def embed(self, batch: Batch) -> Floats:

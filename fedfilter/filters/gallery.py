@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedfilter.arrays import Floats, Ints, Pixels
 from fedfilter.filters.geometry import nearest, unit
 from fedfilter.filters.stage import Batch, Stage
@@ -20,7 +18,7 @@ class Gallery:
 
     @classmethod
     def of(cls, reference: Batch, stage: Stage) -> "Gallery":
-        shown = reference.take(np.arange(min(len(reference), MAX_IMAGES)))
+        shown = reference.take(slice(MAX_IMAGES))
         return cls(shown.images.pixels(min(SIDE, shown.side))[0], shown.labels, unit(shown.embed(stage.encoders)[0]))
 
     def closest(self, batch: Batch, stage: Stage, count: int) -> Ints:

@@ -50,7 +50,7 @@ class Batch:
     def labels(self) -> Ints:
         return self.images.targets
 
-    def take(self, rows: Ints | Mask) -> "Batch":
+    def take(self, rows: Ints | Mask | slice) -> "Batch":
         index = np.arange(len(self))[rows]
         return Batch(self.images.take(index), pick(self.digests, index), self.side)
 

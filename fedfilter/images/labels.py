@@ -28,7 +28,7 @@ def labelled(
 ) -> Images:
     """`items` with their labels, which may be names, or numbers into `classes`."""
     if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
-        labels = labels.tolist()  # ten times as quick to go through
+        labels = labels.tolist()  # plain ints are much quicker to go through
     values = [None] * len(items) if labels is None else [single_label(label) for label in labels]
     if any(isinstance(value, str) for value in values):
         names = _in_order({str(value) for value in values if value is not None})
