@@ -70,10 +70,10 @@ def detection() -> None:
 
 
 def strategies() -> None:
-    """The `cifar` preset with MNIST in every client, and with it in only two of the five."""
-    rows = []
-    for junk in ([1200], [0, 0, 0, 3000, 3000]):
-        shared = {"clients.junk": junk}
+    """The `cifar` preset at half the images and epochs, with CIFAR-100 in every client or in two of the five."""
+    rows, smaller = [], {"clients.good": 500, "train.epochs": 1, "train.batch_size": 32, "data.test": 3000}
+    for junk in ([600], [0, 0, 0, 1500, 1500]):
+        shared = smaller | {"data.junk": "cifar100", "data.junk_labels": "random", "clients.junk": junk}
         own = sweep("cifar", shared | {"arms": ["filter", "random", "oracle"]}, ["train.strategy=FedAvg"])
         own += sweep(
             "cifar", shared | {"arms": ["none"]}, ["train.strategy=FedAvg,FedProx,FedMedian,FedTrimmedAvg,Krum"]

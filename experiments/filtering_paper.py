@@ -7,25 +7,19 @@ from fedfilter.simulation.experiment import Experiment
 
 FIGURES = ["accuracy", "kept", "removed", "train_seconds"]
 THRESHOLDS = "filter.threshold=0.5,0.6,0.7,0.8,0.9,adaptive"
-SMALLER = {"clients.good": 1800, "clients.junk": 2400, "train.epochs": 2, "arms": ["filter"]}
+SMALLER = {"clients.good": 900, "clients.junk": 1200, "train.epochs": 1, "train.batch_size": 32, "data.test": 3000}
+"""A tenth of the images and epochs, with about as many steps in an epoch."""
+FILTERED = {"arms": ["filter"]}
 
 
-def _full_size(arm: str) -> None:
-    [row] = sweep("paper", {"arms": [arm]})
-    save_table(f"paper-{arm}", FIGURES, [row])
-    save_table(f"paper-{arm}-rounds", ["round", "accuracy", "detection"], row["rounds"])
-
-
-def filtered() -> None:
-    _full_size("filter")
-
-
-def unfiltered() -> None:
-    _full_size("none")
-
-
-def oracle() -> None:
-    _full_size("oracle")
+def _save_run(preset: str) -> None:
+    [row] = sweep(preset, FILTERED)
+    save_table(preset, FIGURES, [row])
+    save_table(f"{preset}-rounds", ["round", "accuracy", "detection"], row["rounds"])
+    axes = plots.per_round({"test accuracy": row}, "accuracy", "")
+    rounds, detection = ([entry[key] for entry in row["rounds"]] for key in ("round", "detection"))
+    axes.plot(rounds, detection, marker=".", label="MNIST with top softmax under 0.7")
+    save_plot(f"{preset}-rounds", axes)
 
 
 def pretraining() -> None:
@@ -43,35 +37,38 @@ def retention() -> None:
     save_table("paper-clients", ["good", "junk", "kept", "removed"], rows[2]["clients"])
 
 
-def curves() -> None:
-    arms = {row["arm"]: row for row in sweep("paper", {"arms": ["filter", "none", "oracle"]})}
-    save_plot("paper-accuracy", plots.per_round(arms, "accuracy", "test accuracy"))
-    save_plot("paper-detection", plots.per_round(arms, "detection", "MNIST with top softmax under 0.7"))
+def full_size() -> None:
+    _save_run("paper")
+
+
+def unfiltered() -> None:
+    rows = sweep("paper", SMALLER | {"arms": ["filter", "none", "oracle"]})
+    save_table("paper-arms", ["arm", *FIGURES], rows)
+    save_plot("paper-arms", plots.per_round({row["arm"]: row for row in rows}, "accuracy", "test accuracy"))
 
 
 def thresholds() -> None:
-    """A fifth of the images, and a fifth of the epochs."""
-    rows = sweep("paper", SMALLER, [THRESHOLDS], seeds=2)
-    save_table("paper-thresholds", ["filter.threshold", "seed", *FIGURES], rows)
+    rows = sweep("paper", SMALLER | {"arms": ["filter", "none"]}, [THRESHOLDS])
+    save_table("paper-thresholds", ["filter.threshold", "arm", *FIGURES], rows)
     save_plot("paper-thresholds", plots.bands(rows, "filter.threshold", ["arm"], "accuracy"))
 
 
 def longer() -> None:
-    """The same smaller size for 50 rounds, screened once or every fifth round by the global model."""
+    """Fifty rounds, screened once or every fifth round by the global model."""
     runs = {"once": {}, "every 5 rounds": {"filter.rescreen_every": 5}}
-    arms = {name: sweep("paper", SMALLER | {"train.rounds": 50} | extra)[0] for name, extra in runs.items()}
+    arms = {name: sweep("paper", SMALLER | FILTERED | {"train.rounds": 50} | extra)[0] for name, extra in runs.items()}
     rows = [{"screened": name, **entry} for name, arm in arms.items() for entry in arm["rounds"][9::10]]
     save_table("paper-longer", ["screened", "round", "accuracy", "detection"], rows)
     save_plot("paper-longer", plots.per_round(arms, "accuracy", "test accuracy"))
 
 
 def resnet() -> None:
-    save_table("paper-resnet", FIGURES, sweep("paper-resnet", {"arms": ["filter"]}))
+    _save_run("paper-resnet")
 
 
 def probe() -> None:
-    save_table("paper-probe", FIGURES, sweep("paper-probe", {"arms": ["filter"]}))
+    save_table("paper-probe", FIGURES, sweep("paper-probe", FILTERED))
 
 
 if __name__ == "__main__":
-    main(pretraining, retention, filtered, unfiltered, oracle, curves, thresholds, longer, resnet, probe)
+    main(pretraining, retention, full_size, unfiltered, thresholds, longer, resnet, probe)

@@ -85,7 +85,7 @@ def _forte(trials: Sequence[Trial], name: str, k: int, density: str) -> list[Row
 
 def by_encoder() -> None:
     """Small sets, since DINOv2-base takes half a second for each image on one core."""
-    trials = [Trial(junk, 400) for junk in JUNK]
+    trials = [Trial(junk, 250) for junk in JUNK]
     rows = [row for name in ENCODERS for k in (5, 20) for row in _forte(trials, name, k, "gmm")]
     save_table("forte-by-encoder", COLUMNS, rows)
 

@@ -9,7 +9,7 @@ DEFAULT_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 112
 METHODS = ("auto", "fast", "forte", "msp")
 MODELS = ("cnn", "resnet", "probe")
-LEARNING_RATES = {"cnn": 0.05, "resnet": 0.4, "probe": 0.02}
+LEARNING_RATES = {"cnn": 0.05, "resnet": 0.1, "probe": 0.02}
 PRIVATE_PROBE_RATE = 0.3 / 256
 MAX_CLIENTS = 10_000
 

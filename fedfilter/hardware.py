@@ -1,9 +1,11 @@
-"""Which device and precision the networks run in."""
+"""Which device, precision and threads the networks run in."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -23,6 +25,23 @@ def mixed_precision() -> torch.autocast:
     if choice not in ("bfloat16", "float32"):
         raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16 or float32, or unset it.")
     return torch.autocast(device().type, torch.bfloat16, enabled=choice == "bfloat16")
+
+
+@contextmanager
+def side_by_side(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that runs up to `jobs` calls at once, each on its share of torch's threads.
+
+    Small batches keep several cores busy only that way.
+    """
+    threads = torch.get_num_threads()
+    if (workers := min(jobs, threads)) < 2 or device().type != "cpu":
+        yield map
+        return
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
+            yield pool.map
+    finally:
+        torch.set_num_threads(threads)  # threads that start later take the last count that was set
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The ClientApp that both simulations and deployments run."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ class Node:
         recipe = self.task.train
         if sampler:  # the node's budget says how long to train, whatever the server asks
             recipe = recipe.for_dp_sgd(sampler.budget.epochs, sampler.budget.batch_size)
-        with seeded(seed):
+        with seeded(seed) if self.task.is_own else nullcontext():
             losses = train(
                 model,
                 self.inputs,

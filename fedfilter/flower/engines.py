@@ -12,6 +12,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedfilter.errors import NothingLeftError
 from fedfilter.flower.client import Node, client_app
 from fedfilter.flower.server import quiet_flower
+from fedfilter.hardware import side_by_side
 
 PARTITION = "partition-id"
 RUN_ID = 1
@@ -50,7 +51,7 @@ def claim_identity() -> None:
     TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SUPERLINK_NODE_ID
 
 
-def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Sequence[Any]) -> None:
+def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Sequence[Any], at_once: int = 1) -> None:
     """In this process. A fault in a client is raised here, not turned into a reply that FedAvg would skip."""
     claim_identity()
     first = SUPERLINK_NODE_ID + 1
@@ -60,8 +61,8 @@ def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Seque
     def deliver(message: Message) -> Message:
         return client(copy.deepcopy(message), contexts[message.metadata.dst_node_id])
 
-    grid = OrderedGrid(lambda: contexts, lambda messages: map(deliver, messages))
-    with quiet_flower():
+    with quiet_flower(), side_by_side(at_once) as run_each:
+        grid = OrderedGrid(lambda: contexts, lambda messages: run_each(deliver, messages))
         server_app(main)(grid, Context(RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
 
 

@@ -36,6 +36,9 @@ class SeededPrivacy:
     budget: "Budget"
     seed: int
 
+    def __post_init__(self) -> None:
+        _ = self.budget.per_round  # the search for the noise is slow, so no client's thread should repeat it
+
     def __call__(self, message: Message, context: Context, call_next: Any) -> Message:
         from fedfilter.flower.private import protect  # Opacus loads only in a private run
         from fedfilter.privacy.node_round import NodeRound

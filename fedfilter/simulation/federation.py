@@ -78,7 +78,12 @@ class Federation:
 
             run_on_ray(serve, nodes, mods, self.config.ray)
         else:
-            run_locally(serve, nodes, mods)
+            run_locally(serve, nodes, mods, self._at_once(nodes))
+
+    def _at_once(self, nodes: Sequence[Node]) -> int:
+        """How many clients can train side by side, with none waiting long for the largest."""
+        sizes = [len(node.labels) for node in nodes]
+        return 1 if self.task.is_own else round(self.config.clients.per_round * sum(sizes) / max(1, *sizes))
 
 
 def turns(config: Config) -> dict[int, set[int]]:

@@ -1,14 +1,18 @@
 """The trainable networks. Those for images take N×3×H×W in [0, 1]; all have `features` and a `head`."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import nn
 
 GROUPS = 8
+NORM_MOMENTUM = 0.2
 CHANNELS, HIDDEN = 32, 128
+_global_generator = threading.RLock()
 
 
 class Classifier(nn.Module):
@@ -25,8 +29,8 @@ class Classifier(nn.Module):
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Initialise networks from `seed`, and leave the caller's random state alone."""
-    with torch.random.fork_rng(devices=[]):
+    """Draw from `seed`, one thread at a time, and leave the caller's random state alone."""
+    with _global_generator, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
@@ -43,10 +47,11 @@ def cnn(classes: int, side: int, *, group_norm: bool = False, channels: int = CH
 
 
 def resnet(classes: int, *, group_norm: bool = False) -> Classifier:
-    """A wide nine-layer residual network that starts near the identity. Call `whiten` before training."""
-    stem = nn.Conv2d(3, 24, 2, padding=1, bias=False).requires_grad_(False)
-    blocks = [_Block(24, 128, group_norm), _Block(128, 256, group_norm), _Block(256, 384, group_norm)]
-    network = Classifier(nn.Sequential(_Centre(), stem, nn.GELU(), *blocks, _GlobalMax()), 384, classes, 1 / 8)
+    """A residual network that starts near the identity, narrow enough for a CPU. Call `whiten` before training."""
+    stem = nn.Conv2d(3, 24, 2, bias=False).requires_grad_(False)
+    norm = partial(nn.GroupNorm, GROUPS) if group_norm else _QuickShiftNorm
+    blocks = [_Block(24, 32, norm), _Block(32, 96, norm), _Block(96, 192, norm, ceil_mode=True)]
+    network = Classifier(nn.Sequential(_Centre(), stem, nn.GELU(), *blocks, _GlobalMax()), 192, classes, 1 / 8)
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d) and layer is not stem:
             nn.init.dirac_(layer.weight.data[: layer.in_channels])
@@ -70,14 +75,11 @@ def whiten(network: Classifier, batch: torch.Tensor) -> None:
     network.get_parameter("features.1.weight").copy_(torch.cat([filters, -filters]))
 
 
-def _norm(width: int, group_norm: bool) -> nn.Module:
-    return nn.GroupNorm(GROUPS, width) if group_norm else nn.BatchNorm2d(width, momentum=0.2)
-
-
 def _stage(inputs: int, outputs: int, group_norm: bool) -> nn.Module:
     """Pooling comes first, which spares the other layers three quarters of their work."""
     convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.MaxPool2d(2, ceil_mode=True), _norm(outputs, group_norm), nn.ReLU())
+    norm = nn.GroupNorm(GROUPS, outputs) if group_norm else nn.BatchNorm2d(outputs, momentum=NORM_MOMENTUM)
+    return nn.Sequential(convolution, nn.MaxPool2d(2, ceil_mode=True), norm, nn.ReLU())
 
 
 class _Centre(nn.Module):
@@ -90,15 +92,24 @@ class _GlobalMax(nn.Module):
         return batch.amax((2, 3))
 
 
+class _QuickShiftNorm(nn.BatchNorm2d):
+    """BatchNorm with no scale, whose shift learns 64 times as fast as the weights, since it enters eightfold."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, affine=False)
+        self.shift = nn.Parameter(torch.zeros(width))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        statistics = self.running_mean, self.running_var
+        return nn.functional.batch_norm(batch, *statistics, None, 8 * self.shift, self.training, NORM_MOMENTUM)
+
+
 class _Block(nn.Module):
-    def __init__(self, inputs: int, width: int, group_norm: bool) -> None:
+    def __init__(self, inputs: int, width: int, norm: Callable[[int], nn.Module], ceil_mode: bool = False) -> None:
         super().__init__()
-        self.entry = nn.Sequential(
-            nn.Conv2d(inputs, width, 3, padding=1, bias=False), nn.MaxPool2d(2), _norm(width, group_norm), nn.GELU()
-        )
-        self.branch = nn.Sequential()
-        for _ in range(2):
-            self.branch.extend([nn.Conv2d(width, width, 3, padding=1, bias=False), _norm(width, group_norm), nn.GELU()])
+        pool = nn.MaxPool2d(2, ceil_mode=ceil_mode)
+        self.entry = nn.Sequential(nn.Conv2d(inputs, width, 3, padding=1, bias=False), pool, norm(width), nn.GELU())
+        self.branch = nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), norm(width), nn.GELU())
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
         entered: torch.Tensor = self.entry(batch)

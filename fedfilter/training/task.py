@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from fedfilter.arrays import Mask
-from fedfilter.config import Train
+from fedfilter.config import MODELS, Train
 from fedfilter.config_files import import_named
 from fedfilter.encoders.backbones import open_encoder
+from fedfilter.errors import FedFilterError
 from fedfilter.images.collection import Images
 from fedfilter.training import networks
 
@@ -23,6 +24,11 @@ class Task:
     side: int
     group_norm: bool = False
     seed: int = 0
+
+    @property
+    def is_own(self) -> bool:
+        """A user's model may draw from torch's global generator as it trains, as dropout does."""
+        return self.train.model not in MODELS
 
     def model(self, weights: dict[str, torch.Tensor] | None = None) -> torch.nn.Module:
         """The model with `weights`, or as the seed initialises it."""
@@ -38,7 +44,13 @@ class Task:
                 case path:
                     model = import_named(path)(self.classes, self.side)
         if weights:
-            model.load_state_dict(weights)
+            try:
+                model.load_state_dict(weights)
+            except RuntimeError as error:
+                raise FedFilterError(
+                    f"these weights do not fit the model {self.train.model}, which has changed since they were made. "
+                    "Start the run again, with the same code everywhere; a simulation needs --overwrite."
+                ) from error
         return model
 
     def inputs(self, images: Images, needed: Mask | None = None) -> torch.Tensor:

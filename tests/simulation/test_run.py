@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from fedfilter import FedFilterError, commands
@@ -70,6 +71,48 @@ def test_an_interrupted_run_resumes_to_the_same_figures(tmp_path, interrupt, ext
         simulate(tmp_path / "parts", *settings, "seed=1")
     assert figures(simulate(tmp_path / "parts", *settings)) == figures(whole)
     assert len(written) == 4
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("extra", [[], ["privacy.mode=sample"], ["privacy.mode=client"]])
+def test_clients_side_by_side_train_as_they_do_in_turn(tmp_path, threads, extra):
+    for count in (1, 4):
+        threads(count)
+        state = torch.get_rng_state()
+        simulate(tmp_path / str(count), "arms=none", "clients.count=6", "clients.good=40", *extra)
+        assert torch.get_num_threads() == count
+        assert torch.equal(torch.get_rng_state(), state)
+    in_turn, side_by_side = (load_file(tmp_path / name / "models/none.safetensors") for name in "14")
+    torch.testing.assert_close(side_by_side, in_turn, rtol=0, atol=0)
+
+
+def with_dropout(classes, side):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(), torch.nn.Linear(3 * side**2, classes))
+
+
+def test_a_model_with_dropout_follows_the_seed(tmp_path):
+    for name in "ab":
+        simulate(tmp_path / name, "arms=none", f"train.model={__name__}:with_dropout")
+        torch.rand(1)
+    torch.testing.assert_close(*(load_file(tmp_path / name / "models/none.safetensors") for name in "ab"))
+
+
+def test_a_run_whose_model_has_changed_is_not_resumed(tmp_path, interrupt, monkeypatch):
+    settings = ["arms=none", f"train.model={__name__}:with_dropout"]
+    interrupt(1)
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path, *settings)
+    before = (tmp_path / "models/none.safetensors").read_bytes()
+    monkeypatch.setattr(f"{__name__}.with_dropout", networks.cnn)
+    with pytest.raises(FedFilterError, match="do not fit the model"):
+        simulate(tmp_path, *settings)
+    assert (tmp_path / "models/none.safetensors").read_bytes() == before
 
 
 def test_nothing_is_overwritten_silently(tmp_path, monkeypatch):

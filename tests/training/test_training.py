@@ -32,7 +32,7 @@ def test_whitening_decorrelates():
     noise = torch.rand(200, 3, 8, 8, generator=torch.Generator().manual_seed(0))
     batch, model = (noise + noise.roll(1, 1) + noise.roll(1, 2)) / 3, networks.resnet(10)
     networks.whiten(model, batch)
-    outputs = model.features[:2](batch)[:, :12, 1:-1, 1:-1].transpose(0, 1).flatten(1)
+    outputs = model.features[:2](batch)[:, :12].transpose(0, 1).flatten(1)
     assert torch.allclose(outputs @ outputs.T / outputs.shape[1], torch.eye(12), atol=0.05)
 
 
