@@ -1,16 +1,19 @@
 """Which device, precision and threads the networks run in."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 from fedfilter.errors import FedFilterError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @cache
@@ -27,21 +30,21 @@ def mixed_precision() -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=choice == "bfloat16")
 
 
-@contextmanager
-def side_by_side(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map` that runs up to `jobs` calls at once, each on its share of torch's threads.
+def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
+    """`work` on up to `at_once` items at a time, each on its share of torch's threads.
 
-    Small batches keep several cores busy only that way.
+    Small batches keep several cores busy only that way. Items too few for a last full turn get more threads each.
     """
     threads = torch.get_num_threads()
-    if (workers := min(jobs, threads)) < 2 or device().type != "cpu":
-        yield map
-        return
+    if (workers := min(at_once, threads, len(items))) < 2 or device().type != "cpu":
+        return [work(item) for item in items]
+    even = len(items) - len(items) % workers
     try:
         with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
-            yield pool.map
+            results = list(pool.map(work, items[:even]))
     finally:
         torch.set_num_threads(threads)  # threads that start later take the last count that was set
+    return results + side_by_side(work, items[even:], at_once)
 
 
 @contextmanager

@@ -61,8 +61,12 @@ def run_locally(main: Callable[[Grid], None], nodes: Sequence[Node], mods: Seque
     def deliver(message: Message) -> Message:
         return client(copy.deepcopy(message), contexts[message.metadata.dst_node_id])
 
-    with quiet_flower(), side_by_side(at_once) as run_each:
-        grid = OrderedGrid(lambda: contexts, lambda messages: run_each(deliver, messages))
+    def exchange(messages: list[Message]) -> list[Message]:
+        """Flower shuffles them, and a client's place sets its number of threads, which changes float sums."""
+        return side_by_side(deliver, sorted(messages, key=lambda message: message.metadata.dst_node_id), at_once)
+
+    grid = OrderedGrid(lambda: contexts, exchange)
+    with quiet_flower():
         server_app(main)(grid, Context(RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
 
 

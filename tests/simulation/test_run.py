@@ -73,6 +73,10 @@ def test_an_interrupted_run_resumes_to_the_same_figures(tmp_path, interrupt, ext
     assert len(written) == 4
 
 
+def assert_same_weights(*folders):
+    torch.testing.assert_close(*(load_file(folder / "models/none.safetensors") for folder in folders), rtol=0, atol=0)
+
+
 @pytest.fixture
 def threads():
     before = torch.get_num_threads()
@@ -85,22 +89,23 @@ def test_clients_side_by_side_train_as_they_do_in_turn(tmp_path, threads, extra)
     for count in (1, 4):
         threads(count)
         state = torch.get_rng_state()
-        simulate(tmp_path / str(count), "arms=none", "clients.count=6", "clients.good=40", *extra)
+        simulate(tmp_path / str(count), "arms=none", "clients.count=8", "clients.good=40", *extra)
         assert torch.get_num_threads() == count
         assert torch.equal(torch.get_rng_state(), state)
-    in_turn, side_by_side = (load_file(tmp_path / name / "models/none.safetensors") for name in "14")
-    torch.testing.assert_close(side_by_side, in_turn, rtol=0, atol=0)
+    assert_same_weights(tmp_path / "1", tmp_path / "4")
 
 
 def with_dropout(classes, side):
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(), torch.nn.Linear(3 * side**2, classes))
 
 
-def test_a_model_with_dropout_follows_the_seed(tmp_path):
+@pytest.mark.parametrize("model", ["cnn", f"{__name__}:with_dropout"])
+def test_the_seed_fixes_the_weights_exactly(tmp_path, threads, model):
+    threads(2)
     for name in "ab":
-        simulate(tmp_path / name, "arms=none", f"train.model={__name__}:with_dropout")
+        simulate(tmp_path / name, "arms=none", "clients.count=5", f"train.model={model}")
         torch.rand(1)
-    torch.testing.assert_close(*(load_file(tmp_path / name / "models/none.safetensors") for name in "ab"))
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
 
 
 def test_a_run_whose_model_has_changed_is_not_resumed(tmp_path, interrupt, monkeypatch):
