@@ -8,7 +8,7 @@ from fedfilter.training import networks
 from fedfilter.training.augment import as_input, shift_and_flip
 from fedfilter.training.loop import predict, train
 from fedfilter.training.task import Task
-from tests.helpers import needs_real_data
+from tests.helpers import needs_real_data, stripes
 
 
 def test_cnn_learns_the_same_from_the_same_seed(digits):
@@ -60,3 +60,13 @@ def test_a_probe_embeds_only_the_images_that_it_trains_on(digits):
     assert (some[needed] == whole[needed]).all()
     assert not some[~needed].any()
     assert not task.inputs(images, np.zeros(4, bool)).any()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_resnet_learns_in_either_precision(monkeypatch, precision):
+    monkeypatch.setenv("FEDFILTER_PRECISION", precision)
+    gray, labels = map(torch.from_numpy, stripes(32, 0))
+    images, model = gray[..., None].repeat(1, 1, 1, 3), networks.resnet(2)
+    train(model, images, labels, Recipe(epochs=6, batch_size=8), seed=0)
+    assert torch.equal(predict(model, images).argmax(1), labels)
+    assert model.features[3].entry[2].shift.any()
