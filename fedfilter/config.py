@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 DEFAULT_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 112
 METHODS = ("auto", "fast", "forte", "msp")
-METHOD_OPTIONS = {"fast": {"size", "epochs"}, "msp": {"size", "epochs", "rescreen_every"}}
+METHOD_OPTIONS = {"fast": {"size", "epochs"}, "msp": {"size", "epochs", "softmax", "rescreen_every"}}
 METHOD_OPTIONS |= {"auto": {"size", "encoder", "weights"}, "forte": {"size", "encoder", "weights", "k", "density"}}
 MODELS = ("cnn", "resnet", "probe")
 LEARNING_RATES = {"cnn": 0.05, "resnet": 0.1, "probe": 0.02}
@@ -69,6 +69,7 @@ class Fitting(Section):
     k: Count = 20
     density: Literal["gmm", "kde", "svm"] = "gmm"
     epochs: Count | None = None
+    softmax: Literal["shrunk", "plain"] = "shrunk"
 
 
 class Filter(Rule, Fitting):
