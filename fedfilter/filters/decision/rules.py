@@ -1,7 +1,6 @@
 """From chances to keep or drop: the stated rules that protect an honest client."""
 
 import numpy as np
-from scipy.special import logit
 
 from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.config import Rule
@@ -15,6 +14,7 @@ from fedfilter.filters.evidence.constants import (
     SURE,
     TEMPERING,
 )
+from fedfilter.filters.stats.special import logit
 
 
 def tempered(junk: Floats, share: float, off_topic_share: float = 0) -> Floats:

@@ -1,7 +1,6 @@
 """Everything that the decision step says of each image, as one row."""
 
 import numpy as np
-from scipy.special import expit
 
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.decision.chances import alone, passes
@@ -18,6 +17,7 @@ from fedfilter.filters.decision.rules import another_look, tempered
 from fedfilter.filters.evidence.constants import FAR, PART, SHARE_ALONE, SHARPNESS
 from fedfilter.filters.evidence.evidence import Evidence, Probed, Scorer, is_known
 from fedfilter.filters.evidence.of_image import label_or_guess
+from fedfilter.filters.stats.special import expit
 from fedfilter.images.collection import NO_LABEL
 
 ROW = np.dtype(

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.special import logit
 
 from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.filters.evidence.constants import KERNEL_RIDGE
@@ -23,6 +22,7 @@ from fedfilter.filters.evidence.space import Space, directions
 from fedfilter.filters.stats.conformal import conformal_p_values
 from fedfilter.filters.stats.neighbours import products, squared_distances
 from fedfilter.filters.stats.ridge import gaussian_kernel, leave_one_out, ridge_root, whiten
+from fedfilter.filters.stats.special import logit
 from fedfilter.images.collection import NO_LABEL
 
 

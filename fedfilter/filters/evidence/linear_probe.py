@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.special import ndtr
 
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.evidence.constants import LINEAR_RIDGE, LOCAL_SHARE
@@ -14,6 +13,7 @@ from fedfilter.filters.evidence.evidence import Evidence, Probed, Usual, class_t
 from fedfilter.filters.evidence.space import Space
 from fedfilter.filters.evidence.sums import Sums, features, summed_widths
 from fedfilter.filters.stats.ridge import ridge_root, whiten, without_own_target
+from fedfilter.filters.stats.special import ndtr
 
 
 @dataclass(frozen=True)

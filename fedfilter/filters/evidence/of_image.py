@@ -1,13 +1,13 @@
 """Measurements of an image on its own: each depends on the image, its label and the filter alone."""
 
 import numpy as np
-from scipy.special import log_softmax
 
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.evidence.constants import PRIOR_IMAGES, SHARPNESS
 from fedfilter.filters.evidence.evidence import Evidence, Probed, Usual, is_known, label_margin, rivals
 from fedfilter.filters.stats.conformal import conformal_p_values
 from fedfilter.filters.stats.neighbours import products, unit
+from fedfilter.filters.stats.special import log_softmax
 from fedfilter.images.collection import NO_LABEL
 
 Measurements = dict[str, Floats | float]
@@ -49,7 +49,7 @@ def support(name: str, values: Floats, labels: Ints) -> Measurements:
     return {
         f"{name}_for_label": values[rows, labels],
         f"{name}_for_rival": values[rows, rivals(values, labels)],
-        f"{name}_surprise": np.log1p(-log_softmax(SHARPNESS * values, axis=1)[rows, labels]),
+        f"{name}_surprise": np.log1p(-log_softmax(SHARPNESS * values)[rows, labels]),
         f"{name}_strength": np.linalg.norm(values, axis=1),
     }
 
