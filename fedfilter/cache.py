@@ -4,16 +4,19 @@ import logging
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from fedfilter.storage import cache_folder
 
 MAX_BYTES = 2 * 1024**3
+CHUNK = 512  # entries that are read, or committed, at a time
 STALE_SECONDS = 24 * 3600  # a read renews an entry at most this often, so that most reads write nothing
 PATIENCE_SECONDS, REST_SECONDS = 2, 60  # a cache that stays locked so long is left alone so long
+# The cache need not outlast a power cut, and `_sealed` notices what that would damage.
 SCHEMA = """
+PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS by_use ON embeddings (used);
 """
@@ -28,23 +31,43 @@ _locked_until: dict[Path, float] = {}
 
 def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
     """The entries that the cache has, and that are as they were stored."""
-    found = {}
+    found: dict[bytes, bytes] = {}
     with _database() as database:
-        query = f"{SELECT} ({','.join('?' * len(keys))})"
-        rows, now = database.execute(query, keys).fetchall(), time.time()
-        found = {key: value[4:] for key, value, _ in rows if value and value == _sealed(key, value[4:])}
-        if stale := [(now, key) for key, _, used in rows if (used or 0) < now - STALE_SECONDS]:
-            database.executemany("UPDATE embeddings SET used = ? WHERE key = ?", stale)
+        for start in range(0, len(keys), CHUNK):
+            part, now = keys[start : start + CHUNK], time.time()
+            rows = database.execute(f"{SELECT} ({','.join('?' * len(part))})", part).fetchall()
+            found |= {key: value[4:] for key, value, _ in rows if value and value == _sealed(key, value[4:])}
+            if stale := [(now, key) for key, _, used in rows if (used or 0) < now - STALE_SECONDS]:
+                database.executemany("UPDATE embeddings SET used = ? WHERE key = ?", stale)
     return found
 
 
 def store(entries: Mapping[bytes, bytes]) -> None:
     """Add entries, and past `MAX_BYTES` drop those that were used longest ago."""
+    if not entries:
+        return
     with _database() as database:
         rows = [(key, _sealed(key, value), time.time()) for key, value in entries.items()]
         database.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?)", rows)
         while database.execute(SIZE).fetchone()[0] > MAX_BYTES and database.execute(EVICT).rowcount:
             pass
+
+
+@contextmanager
+def storing() -> Iterator[Callable[[Mapping[bytes, bytes]], None]]:
+    """Yield a `store` for a few entries at a time. It commits many at once, and the rest even after an error."""
+    waiting: dict[bytes, bytes] = {}
+
+    def add(entries: Mapping[bytes, bytes]) -> None:
+        waiting.update(entries)
+        if len(waiting) >= 2 * CHUNK:
+            store(waiting)
+            waiting.clear()
+
+    try:
+        yield add
+    finally:
+        store(waiting)
 
 
 def _sealed(key: bytes, value: bytes) -> bytes:

@@ -54,11 +54,12 @@ def screen(file: Path, data: Path, out: Path, options: dict[str, Any], *, labels
     if labels and data.expanduser().resolve() == (out / "labels.csv").resolve():
         raise FedFilterError(f"--write-labels would replace {data}, which is being screened. Choose another --out.")
     from fedfilter.images.formats import skipped_note
+    from fedfilter.images.reduced_copies import decoding_once
     from fedfilter.report.screening import write_screening
 
     fitted = fedfilter.load(file)
     make_folder(out)
-    with _working():
+    with _working(), decoding_once():
         result = fitted.screen(data, **options)
         if not result.summary.images:
             fix = "Pass JPEG, PNG, WebP, BMP, TIFF, GIF, DICOM or NIfTI files."

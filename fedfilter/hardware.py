@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -29,6 +30,16 @@ def precision() -> str:
     return choice
 
 
+def matrix_type() -> torch.dtype:
+    """What `mixed_precision` would cast a frozen network's matrices to, for every batch."""
+    return torch.bfloat16 if precision() == "bfloat16" else torch.float32
+
+
+def on_device(tensor: torch.Tensor) -> torch.Tensor:
+    """Copy without waiting for the work that a GPU has queued, which needs pinned memory."""
+    return (tensor.pin_memory() if device().type == "cuda" else tensor).to(device(), non_blocking=True)
+
+
 def mixed_precision() -> torch.autocast:
     _keep_freed_memory()
     return torch.autocast(device().type, torch.bfloat16, enabled=precision() == "bfloat16")
@@ -39,16 +50,40 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int) -> li
 
     Small batches keep several cores busy only that way. Items too few for a last full turn get more threads each.
     """
-    threads = torch.get_num_threads()
-    if (workers := min(at_once, threads, len(items))) < 2 or device().type != "cpu":
+    if (workers := min(at_once, torch.get_num_threads(), len(items))) < 2 or device().type != "cpu":
         return [work(item) for item in items]
     even = len(items) - len(items) % workers
-    try:
-        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
-            results = list(pool.map(work, items[:even]))
-    finally:
-        torch.set_num_threads(threads)  # threads that start later take the last count that was set
+    with streamed(work, items[:even], workers) as stream:
+        results = list(stream)
     return results + side_by_side(work, items[even:], at_once)
+
+
+def workers_within(most: int) -> int:
+    """How many workers, up to `most`, share torch's threads most evenly."""
+    threads = torch.get_num_threads()
+    return threads // -(-threads // most)
+
+
+@contextmanager
+def streamed(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[Iterator[R]]:
+    """Yield the results of `work` in order, while `workers` threads go on, each with its share of torch's."""
+    if (workers := min(workers, len(items))) < 2:
+        yield map(work, items)
+        return
+    threads, context = torch.get_num_threads(), copy_context()
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+
+    def start() -> None:
+        torch.get_num_threads()  # a thread's first call takes the count that any thread set last
+        torch.set_num_threads(max(1, threads // workers))
+        torch.cuda.set_device(gpu)  # each thread has its own; -1 does nothing
+
+    pool = ThreadPoolExecutor(workers, initializer=start)
+    try:
+        yield pool.map(lambda item: context.copy().run(work, item), items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # for threads that start later
 
 
 @contextmanager

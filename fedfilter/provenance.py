@@ -1,6 +1,7 @@
 """What a stored result depends on beside its inputs: the code that made it, its libraries, and the precision."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -24,6 +25,12 @@ EMBEDDING_LIBRARIES = ("numpy", "pillow", "torch", "timm", "pydicom", "nibabel")
 def embedding_key() -> bytes:
     """For what is computed from an image's pixels."""
     return _key(EMBEDDING_CODE, EMBEDDING_LIBRARIES)
+
+
+def image_keys(what: str, digests: Iterable[bytes]) -> list[bytes]:
+    """Where the cache holds `what` of each image."""
+    prefix = embedding_key() + f"{what} ".encode()
+    return [hashlib.sha256(prefix + digest).digest()[:20] for digest in digests]
 
 
 def code_key() -> bytes:

@@ -9,13 +9,17 @@ from typing import Any
 import torch
 
 from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
+from fedfilter.encoders import dinov2, mobilenet
 from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.errors import FedFilterError, first_line
-from fedfilter.hardware import device
+from fedfilter.hardware import device, matrix_type
 from fedfilter.storage import StrPath, data_folder
 
 EncoderChoice = str | torch.nn.Module
 """A timm name, as `NAME` or `NAME@PIXELS`, or a module that takes N×3×size×size tensors in [0, 1]."""
+WITHOUT_TIMM = {dinov2.NAME: dinov2.DinoV2, mobilenet.NAME: mobilenet.mobilenet}
+"""Importing timm takes as long as the scout needs for a thousand photos, so the default encoders do without it."""
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def open_encoder(
@@ -49,10 +53,12 @@ def timm_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -
     """An encoder from stored weights, with no download."""
 
     def build() -> torch.nn.Module:
+        if spec["name"] in WITHOUT_TIMM and "stages" not in spec:
+            return _Normalising(WITHOUT_TIMM[spec["name"]](weights, matrix_type()), IMAGENET)
         with torch.random.fork_rng(devices=[]):
             network = _create(spec, pretrained=False)
         network.load_state_dict(weights)
-        return _Backbone(network)
+        return _Normalising(network.to(memory_format=torch.channels_last), network.pretrained_cfg)
 
     return Encoder(spec, weights, build)
 
@@ -66,23 +72,19 @@ def own_encoder(module: torch.nn.Module, size: int) -> Encoder:
     return Encoder(spec, {"answer": answer}, lambda: network)
 
 
-class _Backbone(torch.nn.Module):
-    def __init__(self, network: Any) -> None:
+class _Normalising(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module, statistics: Mapping[str, Any]) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.network = network
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1))
-        plain_vit = type(network).__name__ == "VisionTransformer" and network.global_pool == "token"
-        if plain_vit and hasattr(last := network.blocks[-1], "mlp"):
-            # Only the class token is read, so the last block's MLP can skip the others.
-            last.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+            self.register_buffer(name, torch.tensor(statistics[name]).view(-1, 1, 1))
 
     def forward(self, batch: torch.Tensor) -> Any:
         return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
 
 
 def _create(spec: Mapping[str, Any], **options: Any) -> Any:
-    import timm  # takes seconds, which a run from the cache is spared
+    import timm
 
     if not timm.is_model(name := spec["name"]):
         raise FedFilterError(f"timm has no model named {name!r}. See timm.list_models(pretrained=True).")

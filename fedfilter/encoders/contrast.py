@@ -1,6 +1,5 @@
 """How much there is to see in an image. Cached beside its embedding, so that no file is decoded for this alone."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,9 +8,8 @@ import torch
 from fedfilter import cache as disk
 from fedfilter.arrays import Floats, Pixels
 from fedfilter.images.collection import Images
-from fedfilter.provenance import embedding_key
+from fedfilter.provenance import image_keys
 
-CHUNK = 512
 GRID = 4
 GRAIN = 4  # detail from pixel to pixel counts this many times less, since a covered sensor has that too
 
@@ -35,8 +33,8 @@ def entries(digests: Sequence[bytes], pixels: Pixels) -> dict[bytes, bytes]:
 def contrasts(images: Images, side: int, digests: Sequence[bytes]) -> Floats:
     """The `contrast` of each image as seen at `side` pixels."""
     values = []
-    for start in range(0, len(images), CHUNK):
-        known = disk.fetch(keys := _keys(digests[start : start + CHUNK], side))
+    for start in range(0, len(images), disk.CHUNK):
+        known = disk.fetch(keys := _keys(digests[start : start + disk.CHUNK], side))
         if missing := [start + row for row, key in enumerate(keys) if key not in known]:
             disk.store(
                 fresh := entries([digests[row] for row in missing], images.take(np.array(missing)).pixels(side)[0])
@@ -51,5 +49,4 @@ def _deviation(planes: torch.Tensor) -> torch.Tensor:
 
 
 def _keys(digests: Sequence[bytes], side: int) -> list[bytes]:
-    prefix = embedding_key() + f"contrast {side} ".encode()
-    return [hashlib.sha256(prefix + digest).digest()[:20] for digest in digests]
+    return image_keys(f"contrast {side}", digests)

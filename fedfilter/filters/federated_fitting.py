@@ -17,10 +17,12 @@ from fedfilter.filters.methods.reference import MAX_CLASSES
 from fedfilter.images.fields import Field
 from fedfilter.images.formats import is_file
 from fedfilter.images.labels import Classes, plain, written_number
+from fedfilter.images.reduced_copies import decoding_once
 from fedfilter.images.sources import as_images
 
 
 @confidential()
+@decoding_once()
 def fit_federated(
     clients: Iterable[Any],
     classes: Sequence[Any] | None = None,

@@ -24,6 +24,7 @@ from fedfilter.filters.options import refuse_unused_fitting
 from fedfilter.hardware import idle_blas
 from fedfilter.images.fields import Field
 from fedfilter.images.formats import skipped_note
+from fedfilter.images.reduced_copies import decoding_once
 from fedfilter.images.sources import as_images
 
 METHODS: dict[str, Callable[[Request], Fitted]] = {
@@ -36,6 +37,7 @@ METHODS: dict[str, Callable[[Request], Fitted]] = {
 
 @confidential()
 @idle_blas()
+@decoding_once()
 def fit(
     reference: Any,
     method: str = "auto",

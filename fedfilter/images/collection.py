@@ -1,9 +1,7 @@
 """The one image collection that every kind of input becomes."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -11,16 +9,20 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fedfilter import cache as disk
 from fedfilter.arrays import Ints, Mask, Pixels
 from fedfilter.errors import FedFilterError
-from fedfilter.images.decode import to_pixels, to_rgb, to_slices
-from fedfilter.images.faults import raise_unless_damage
+from fedfilter.hardware import streamed, workers_within
+from fedfilter.images.decode import full_size, to_pixels, to_rgb, to_slices
+from fedfilter.images.digests import digest, stamp
 from fedfilter.images.formats import is_file
 from fedfilter.images.slices import SLICES
+from fedfilter.provenance import image_keys
 
 T = TypeVar("T")
 NO_LABEL = -1
-MAX_DECODERS = 4  # each may hold one full-size image
+MAX_DECODERS = 16  # each may hold one full-size image
+HASHED_AT_ONCE = 4096
 SMALL_FILE = 8192  # bytes; on smaller files, threads only wait for each other
 
 
@@ -118,17 +120,42 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
         pixels = np.array([image for found in decoded for image in found], np.uint8).reshape(-1, side, side, 3)
         return pixels, np.repeat(np.arange(len(self)), [len(found) for found in decoded])
 
+    def readable(self, side: int) -> Mask:
+        """Which images `slices` can read."""
+        return np.array(self._each(lambda raw: bool(to_slices(raw, side, SLICES))), bool)
+
     def digests(self, side: int) -> list[bytes]:
         """A hash of each image's content, which for a file needs no decoding. Empty if unreadable."""
-        return [digest or b"" for digest in self._each(lambda raw: _digest(raw, side))]
+        parts = np.array_split(np.arange(len(self)), len(self) // HASHED_AT_ONCE + 1)
+        return [found for rows in parts for found in self._hashed(rows, side)]
+
+    def _hashed(self, rows: Ints, side: int) -> list[bytes]:
+        """The cache holds the digest under each stamp. It is stored only if the stamp is the same after hashing."""
+
+        def stamps(rows: Ints) -> list[bytes]:
+            if isinstance(self.items, Lazy) and self.paths is None:  # fetching an item may cost more than its digest
+                return [b""] * len(rows)
+            return [found or b"" for found in self._each(lambda raw: stamp(raw, side), rows, threads=False)]
+
+        before = stamps(rows)
+        key_of = dict(zip(stamped := list(filter(None, before)), image_keys("digest", stamped), strict=True))
+        known = disk.fetch(list(key_of.values()))
+        found = [known.get(key_of.get(own, b""), b"") for own in before]
+        missing = [place for place, own in enumerate(found) if not own]
+        for place, own in zip(missing, self._each(lambda raw: digest(raw, side), rows[missing]), strict=True):
+            found[place] = own or b""
+        fresh = [place for place in missing if before[place] and found[place]]
+        after = zip(fresh, stamps(rows[fresh]), strict=True)
+        disk.store({key_of[own]: found[place] for place, own in after if own == before[place]})
+        return found
 
     def usual_size(self) -> tuple[int, int]:
         """The median width and height of a sample of the images; (1, 1) if none can be read."""
         sample = self.take(np.unique(np.linspace(0, len(self) - 1, min(len(self), 25)).astype(int)))
-        width, height = np.median([size for size in sample._each(_size) if size] or [(1, 1)], axis=0)
+        width, height = np.median([size for size in sample._each(full_size) if size] or [(1, 1)], axis=0)
         return round(width), round(height)
 
-    def _each(self, work: Callable[[Any], T]) -> list[T | None]:
+    def _each(self, work: Callable[[Any], T], rows: Ints | None = None, *, threads: bool = True) -> list[T | None]:
         def attempt(row: int) -> T | None:
             try:
                 return work(self.items[row])
@@ -141,12 +168,16 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
         def run(rows: Ints) -> list[T | None]:
             return [attempt(row) for row in rows.tolist()]
 
-        rows = np.arange(len(self))
-        if isinstance(self.items, np.ndarray | torch.Tensor) or _are_small_files(self.items):
+        rows, workers = np.arange(len(self)) if rows is None else rows, workers_within(MAX_DECODERS) if threads else 1
+        if (
+            workers < 2
+            or not len(rows)
+            or isinstance(self.items, np.ndarray | torch.Tensor)
+            or _are_small_files(self.items)
+        ):
             return run(rows)
-        workers = min(torch.get_num_threads(), MAX_DECODERS)
-        with ThreadPoolExecutor(workers) as pool:
-            return [result for part in pool.map(run, np.array_split(rows, 4 * workers)) for result in part]
+        with streamed(run, np.array_split(rows, min(4 * workers, len(rows))), workers) as parts:
+            return [result for part in parts for result in part]
 
 
 def _are_small_files(items: Any) -> bool:
@@ -154,22 +185,3 @@ def _are_small_files(items: Any) -> bool:
         return False
     sample = items[:: len(items) // 4 + 1]
     return all(is_file(raw) and os.path.isfile(raw) and os.path.getsize(raw) < SMALL_FILE for raw in sample)
-
-
-def _size(raw: Any) -> tuple[int, int] | None:
-    image = to_rgb(raw)
-    return image.size if image else None
-
-
-def _digest(raw: Any, side: int) -> bytes:
-    if is_file(raw):
-        try:
-            with open(raw, "rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        except (OSError, ValueError) as error:
-            raise_unless_damage(error, raw)
-            return b""
-    if isinstance(raw, bytes):
-        return hashlib.sha256(raw).digest()
-    content = b"".join(pixels.tobytes() for pixels in to_slices(raw, side, SLICES))
-    return content and hashlib.sha256(content).digest()

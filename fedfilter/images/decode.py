@@ -12,12 +12,14 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fedfilter.arrays import Pixels
 from fedfilter.errors import FedFilterError
+from fedfilter.images import reduced_copies
 from fedfilter.images.depth import is_normalised, to_bytes
 from fedfilter.images.faults import raise_unless_damage
-from fedfilter.images.formats import DICOM, NIFTI, is_file, suffix
-from fedfilter.images.slices import telling_slices
+from fedfilter.images.formats import DICOM, JPEG, NIFTI, is_file, suffix
+from fedfilter.images.slices import SLICES, telling_slices
 
 MAX_PIXELS = 120_000_000
+SMALL, LARGE = 400, 1024  # pixels along the longer side
 UPRIGHT = {
     "2": Image.Transpose.FLIP_LEFT_RIGHT,
     "3": Image.Transpose.ROTATE_180,
@@ -27,6 +29,7 @@ UPRIGHT = {
     "7": Image.Transpose.TRANSVERSE,
     "8": Image.Transpose.ROTATE_90,
 }
+SIDEWAYS = [UPRIGHT[orientation] for orientation in "5678"]
 HEIF = "HEIC needs a decoder. Run pip install pillow-heif, and call pillow_heif.register_heif_opener()."
 PLUG_INS = {".heic": HEIF, ".heif": HEIF, ".avif": "AVIF needs a newer Pillow. Run pip install 'pillow>=11.3'."}
 
@@ -41,7 +44,7 @@ def to_views(raw: Any, side: int | None = None, most: int = 1) -> list[Image.Ima
         array = None if raw is None else _checked(_channels_last(raw))
         return [] if array is None else [_finish(Image.fromarray(to_bytes(array)), side)]
     try:
-        return [_finish(image, side) for image in islice(_decoded(raw, side), most)]
+        return [_finish(image, side) for image in _reduced(raw, side, most)]
     except Exception as error:
         raise_unless_damage(error, raw)
         return []
@@ -54,9 +57,19 @@ def to_rgb(raw: Any, side: int | None = None) -> Image.Image | None:
 
 def to_slices(raw: Any, side: int, most: int) -> list[Pixels]:
     """`to_views` as side×side×3 arrays."""
-    if isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.shape == (side, side, 3):
-        return [raw]
-    return [np.asarray(image) for image in to_views(raw, side, most)]
+    return [raw] if is_ready(raw, side) else [np.asarray(image) for image in to_views(raw, side, most)]
+
+
+def full_size(raw: Any) -> tuple[int, int] | None:
+    """The width and height of `to_rgb`. A JPEG file's header tells them."""
+    if is_file(raw) and suffix(raw) in JPEG:
+        with suppress(Exception), Image.open(raw, formats=["JPEG"]) as file:  # `to_rgb` sorts out any error
+            return (file.height, file.width) if _turn(file) in SIDEWAYS else file.size
+    return image.size if (image := to_rgb(raw)) else None
+
+
+def is_ready(raw: Any, side: int) -> bool:
+    return isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.shape == (side, side, 3)
 
 
 def to_pixels(raw: Any, side: int) -> Pixels | None:
@@ -72,22 +85,40 @@ def _package(raw: Any) -> str:
     return type(raw).__module__.partition(".")[0]
 
 
-def _decoded(raw: Any, side: int | None) -> Iterator[Image.Image]:
+def _reduced(raw: Any, side: int | None, most: int) -> list[Image.Image]:
+    """An image that is costly to decode reaches every small `side` by way of one copy, which can then be held."""
+    if side is None or side > reduced_copies.SIDE:
+        return [_finish(image, side) for image, _ in islice(_decoded(raw, side), most)]
+    if copies := reduced_copies.held(raw, most):
+        return copies
+    found = [
+        (_finish(image, reduced_copies.SIDE if costly else side), costly)
+        for image, costly in islice(_decoded(raw, side), most)
+    ]
+    if most == SLICES and all(costly for _, costly in found):
+        reduced_copies.hold(raw, [image for image, _ in found])
+    return [image for image, _ in found]
+
+
+def _decoded(raw: Any, side: int | None) -> Iterator[tuple[Image.Image, bool]]:
+    """Each image, and whether it is costly to decode."""
     ending, source = suffix(raw) if is_file(raw) else "", io.BytesIO(raw) if isinstance(raw, bytes) else raw
     if isinstance(raw, Image.Image):
-        yield _upright(raw)
+        yield _upright(raw), False
     elif ending in NIFTI or _package(raw) == "nibabel":
         from fedfilter.images import nifti
 
-        yield from nifti.slices(source)
+        yield from ((image, max(image.size) > SMALL) for image in nifti.slices(source))
     elif ending in DICOM or _package(raw) == "pydicom" or (not ending and _is_dicom(raw)):
         from fedfilter.images import dicom
 
-        yield from dicom.frames(source)
+        least = side and 2 * max(side, reduced_copies.SIDE)
+        yield from ((image, max(image.size) > SMALL) for image in dicom.frames(source, least))
     else:
         try:
             with Image.open(source) as file:
-                yield from _frames(file, side)
+                costly = max(file.size) > LARGE
+                yield from ((image, costly) for image in _frames(file, side))
         except UnidentifiedImageError:
             if ending in PLUG_INS and ending not in Image.registered_extensions():
                 raise FedFilterError(PLUG_INS[ending]) from None
@@ -103,8 +134,10 @@ def _is_dicom(raw: Any) -> bool:
 def _frames(file: Any, side: int | None) -> Iterator[Image.Image]:
     if file.width * file.height > MAX_PIXELS:
         return
-    if side:
-        file.draft(None, (2 * side, 2 * side))
+    if side and max(file.size) > LARGE and side <= reduced_copies.SIDE:
+        file.draft(None, (side := reduced_copies.SIDE, side))
+    elif side:  # a JPEG's own reduction is coarse, so some is left for the resize
+        file.draft(None, (least := 2 * side if max(file.size) <= SMALL else 3 * side // 2, least))
     if file.format == "MPO" or not getattr(file, "is_animated", False):  # a camera's further pictures are previews
         yield _upright(file)
         return
@@ -122,11 +155,13 @@ def _frames(file: Any, side: int | None) -> Iterator[Image.Image]:
 def _upright(image: Image.Image) -> Image.Image:
     """Pillow's own `exif_transpose` writes the other fields back, and fails on any of the wrong type."""
     image.load()
-    orientation = None
+    return image if (turn := _turn(image)) is None else image.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
     with suppress(SyntaxError, ValueError, TypeError, OSError):
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    turn = UPRIGHT.get(str(orientation))
-    return image if turn is None else image.transpose(turn)
+        return UPRIGHT.get(str(image.getexif().get(ExifTags.Base.Orientation)))
+    return None
 
 
 def _finish(image: Image.Image, side: int | None) -> Image.Image:

@@ -34,17 +34,20 @@ def holds_image(path: str, *, named_dicom: bool) -> bool:
         return True
 
 
-def frames(source: Any) -> Iterator[Image.Image]:
+def frames(source: Any, least: int | None = None) -> Iterator[Image.Image]:
+    """With `least`, rows and columns are skipped evenly while that many of each remain."""
     scan = source if isinstance(source, pydicom.Dataset) else pydicom.dcmread(source, force=True)
     if "TransferSyntaxUID" not in scan.file_meta:  # an old file, with no preamble
         implicit, little = scan.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         scan.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
-    return telling_slices(int(scan.get("NumberOfFrames") or 1), lambda index: _shown(scan, index))
+    return telling_slices(int(scan.get("NumberOfFrames") or 1), lambda index: _shown(scan, index, least))
 
 
-def _shown(scan: Any, index: int) -> Image.Image:
+def _shown(scan: Any, index: int, least: int | None) -> Image.Image:
     values, colours = _decoded(scan, index), scan.PhotometricInterpretation
+    if least and (step := min(values.shape[:2]) // least) > 1:
+        values = np.ascontiguousarray(values[step // 2 :: step, step // 2 :: step])
     if colours == "PALETTE COLOR":
         values = pixels.apply_color_lut(values, scan)[..., :3]
         return Image.fromarray(to_bytes(values))

@@ -4,10 +4,22 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 
-PICTURES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
-    | {".ppm", ".pgm", ".pbm", ".heic", ".heif"}
-)
+JPEG = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
+PICTURES = JPEG | {
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".avif",
+    ".jp2",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".heic",
+    ".heif",
+}
 DICOM = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 NIFTI = frozenset({".nii", ".nii.gz"})
 SHOWN_TYPES = 12

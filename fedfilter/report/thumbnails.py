@@ -1,6 +1,5 @@
 """Small pictures for a page. They are cached, so that a file is decoded only on the day that it arrives."""
 
-import hashlib
 import io
 from collections.abc import Iterator
 
@@ -10,7 +9,7 @@ from PIL import Image
 from fedfilter import cache as disk
 from fedfilter.arrays import Pixels
 from fedfilter.encoders.batch import Batch
-from fedfilter.provenance import embedding_key
+from fedfilter.provenance import image_keys
 
 CHUNK = 512
 TINY = 16  # pixels; compression would smear so small an image
@@ -18,9 +17,8 @@ TINY = 16  # pixels; compression would smear so small an image
 
 def thumbnails(batch: Batch, side: int) -> Iterator[bytes]:
     """Each image as a WebP file of `side` pixels."""
-    prefix = embedding_key() + f"thumbnail {side} ".encode()
     for start in range(0, len(batch), CHUNK):
-        keys = [hashlib.sha256(prefix + digest).digest()[:20] for digest in batch.digests[start : start + CHUNK]]
+        keys = image_keys(f"thumbnail {side}", batch.digests[start : start + CHUNK])
         known = disk.fetch(keys)
         if missing := {key: start + row for row, key in enumerate(keys) if key not in known}:
             pixels = batch.images.take(np.array([*missing.values()])).pixels(side)[0]

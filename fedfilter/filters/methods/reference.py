@@ -29,8 +29,7 @@ class Reference:
     def of(cls, images: Images, side: int, seed: int) -> "Reference":
         """Unreadable images and copies are left out. Labels count if most images have one, of two classes or more."""
         batch = Batch.of(images, side)[0]
-        parts = np.array_split(np.arange(len(batch)), len(batch) // 1000 + 1)
-        readable = np.concatenate([batch.images.take(rows).pixels(side)[1] for rows in parts])
+        readable = batch.images.readable(side)
         if not readable.all():
             log.warning("fedfilter: some reference images are unreadable, and are left out.")
         batch = batch.take(np.random.default_rng(seed).permutation(np.flatnonzero(readable)))

@@ -1,0 +1,44 @@
+"""DINOv2-small's class token from timm's weights, with no import of timm."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+NAME = "vit_small_patch14_dinov2.lvd142m"
+DEPTH, HEADS, PATCH, EPSILON = 12, 6, 14, 1e-6
+
+
+class DinoV2(nn.Module):
+    """Takes normalised images of the size that `pos_embed` was resampled for. Matrices are held as `dtype`."""
+
+    def __init__(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
+        super().__init__()
+        for name, value in weights.items():
+            self.register_buffer(name.replace(".", "_"), value.to(dtype if value.ndim in (2, 4) else torch.float32))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        patches = functional.conv2d(batch, *self._of("patch_embed_proj"), stride=PATCH).flatten(2).transpose(1, 2)
+        first = self.get_buffer("cls_token").expand(len(batch), -1, -1)
+        tokens = torch.cat([first, patches.float()], 1) + self.get_buffer("pos_embed")
+        for number in range(DEPTH):
+            tokens = self._block(f"blocks_{number}", tokens, 1 if number == DEPTH - 1 else None)
+        return self._norm("norm", tokens[:, 0])
+
+    def _block(self, name: str, tokens: torch.Tensor, wanted: int | None) -> torch.Tensor:
+        """Works out only the first `wanted` tokens."""
+        mixed = functional.linear(self._norm(f"{name}_norm1", tokens), *self._of(f"{name}_attn_qkv"))
+        queries, keys, values = mixed.unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        heard = functional.scaled_dot_product_attention(queries[:, :, :wanted], keys, values)
+        heard = functional.linear(heard.transpose(1, 2).flatten(2), *self._of(f"{name}_attn_proj"))
+        tokens = tokens[:, :wanted].addcmul(heard, self.get_buffer(f"{name}_ls1_gamma"))
+        hidden = functional.linear(self._norm(f"{name}_norm2", tokens), *self._of(f"{name}_mlp_fc1"))
+        hidden = functional.linear(functional.gelu(hidden), *self._of(f"{name}_mlp_fc2"))
+        return tokens.addcmul(hidden, self.get_buffer(f"{name}_ls2_gamma"))
+
+    def _norm(self, name: str, tokens: torch.Tensor) -> torch.Tensor:
+        return functional.layer_norm(tokens, tokens.shape[-1:], *self._of(name), EPSILON)
+
+    def _of(self, layer: str) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.get_buffer(f"{layer}_weight"), self.get_buffer(f"{layer}_bias")

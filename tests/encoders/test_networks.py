@@ -1,0 +1,122 @@
+"""The default encoders are timm's, and every encoder runs the same on any device and number of threads."""
+
+import threading
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fedfilter import hardware
+from fedfilter.encoders import backbones, dinov2, encoder, mobilenet
+from fedfilter.encoders.encoder import Encoder, enlarge
+from fedfilter.images.sources import as_images
+
+X = np.random.default_rng(0).integers(256, size=(150, 16, 16, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module", params=[(dinov2.NAME, 28), (mobilenet.NAME, 112)], ids=["dinov2", "mobilenet"])
+def default(request):
+    """Ours, and timm's embeddings of a few images. The weights are random, also those that start as 0 or 1."""
+    torch.manual_seed(0)
+    spec = dict(zip(("name", "size"), request.param, strict=True))
+    network = backbones._create(spec, pretrained=False)
+    mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    batch = (enlarge(torch.tensor(X[:4]).permute(0, 3, 1, 2) / 255, spec["size"]) - mean) / std
+    with torch.no_grad():
+        for value in network.state_dict().values():
+            if value.ndim == 1:
+                value += torch.rand_like(value) / 5
+        expected = network.eval()(batch).numpy()
+    spec |= {"kind": "timm", "width": expected.shape[1], "fingerprint": spec["name"]}
+    return backbones.timm_encoder(spec, network.state_dict()), expected
+
+
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-3), ("bfloat16", 3e-2)])
+def test_the_default_encoders_give_timms_embeddings_without_it(default, precision, error, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_PRECISION", precision)
+    monkeypatch.setattr(timm, "create_model", None)
+    ours, expected = default
+    assert np.linalg.norm(ours._run(X[:4]) - expected) < error * np.linalg.norm(expected)
+
+
+class Watch(TorchDispatchMode):
+    """Collects where and of what type each result is."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self.seen |= {(part.device.type, part.dtype) for part in tree_leaves(result) if torch.is_tensor(part)}
+        return result
+
+
+def check_stays_on_the_device(original, pixels, monkeypatch):
+    """The meta device holds no values, so to read one, which would wait for a GPU, is an error."""
+    monkeypatch.setenv("FEDFILTER_PRECISION", "float32")
+    monkeypatch.setattr(encoder, "device", lambda: torch.device("meta"))
+    monkeypatch.setattr(encoder, "on_device", lambda tensor: tensor.to("meta"))
+    (moved := replace(original))._queued(pixels)
+    with Watch() as watch:
+        assert moved._queued(pixels).shape == (len(pixels), original.width)
+    assert {seen for seen in watch.seen if seen[0] != "meta"} <= {("cpu", torch.uint8)}, "only the pixels"
+    assert torch.float64 not in {dtype for _, dtype in watch.seen}
+
+
+def test_the_default_encoders_stay_on_the_device(default, monkeypatch):
+    check_stays_on_the_device(default[0], X[:2], monkeypatch)
+
+
+def test_the_small_cnn_stays_on_the_device(fast, digits, monkeypatch):
+    check_stays_on_the_device(fast.stages[0].encoders[0], digits.good[0][:2], monkeypatch)
+
+
+@pytest.fixture
+def with_threads(tmp_path, monkeypatch):
+    def embed(network, threads):
+        monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path / str(threads)))
+        torch.set_num_threads(threads)
+        found = network.embed(as_images(np.concatenate([X, X[:9]])), network.size)[0]
+        assert torch.get_num_threads() == threads
+        return found
+
+    before = torch.get_num_threads()
+    yield embed
+    torch.set_num_threads(before)
+
+
+def test_threads_change_no_embedding(fast, with_threads):
+    alone, together = (with_threads(fast.stages[0].encoders[0], threads) for threads in (1, 3))
+    assert together == pytest.approx(alone, abs=0.02)
+    assert (together[len(X) :] == together[:9]).all()
+
+
+def test_a_module_of_ones_own_runs_on_the_callers_thread(with_threads):
+    threads, module = set(), torch.nn.Flatten()
+    module.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
+    with_threads(backbones.own_encoder(module, 16), 3)
+    assert threads == {threading.current_thread()}
+
+
+def test_an_error_stops_the_other_batches(fast, with_threads, monkeypatch):
+    monkeypatch.setattr(encoder, "CPU_BATCH", (1, 10**6))
+
+    def fail(*_):
+        threading.Event().wait(0.02)
+        raise MemoryError
+
+    with mock.patch.object(Encoder, "_run", side_effect=fail) as run, pytest.raises(MemoryError):
+        with_threads(fast.stages[0].encoders[0], 2)
+    assert run.call_count < len(X)
+
+
+@pytest.mark.parametrize(("threads", "workers"), [(1, 1), (6, 6), (16, 16), (24, 12), (64, 16)])
+def test_workers_leave_no_thread_idle(threads, workers, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert hardware.workers_within(16) == workers
