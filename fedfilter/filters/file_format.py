@@ -69,9 +69,9 @@ def read(path: Path) -> tuple[int, dict[str, Any], Tensors]:
     if not path.is_file():
         raise FedFilterError(f"there is no filter file at {path}. Check the path, or make one with fedfilter fit.")
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="pread") as file:  # one copy, which no later write to the file reaches
             metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise damaged from error
     version, text = metadata.get("format_version", ""), metadata.get("fedfilter", "")

@@ -16,13 +16,12 @@ from fedfilter.config_files import validated
 from fedfilter.encoders.batch import Batch
 from fedfilter.errors import FedFilterError
 from fedfilter.filters import file_format, private_round
-from fedfilter.filters.blanks import BLANK, are_blank
+from fedfilter.filters.blanks import BLANK
 from fedfilter.filters.cascade import worth_scouting
 from fedfilter.filters.decision.rules import keeps
-from fedfilter.filters.decision.verdicts import ROW
 from fedfilter.filters.gallery import Gallery
 from fedfilter.filters.intake import Intake
-from fedfilter.filters.memory import decide
+from fedfilter.filters.memory import FINDING, decide
 from fedfilter.filters.methods.method import Stage
 from fedfilter.filters.options import refuse_unused_rule
 from fedfilter.filters.outcome import outcome
@@ -30,10 +29,10 @@ from fedfilter.filters.quality import Quality
 from fedfilter.filters.renumbering import refuse_renumbered
 from fedfilter.filters.result import Result
 from fedfilter.filters.subsetting import kept_subset
-from fedfilter.hardware import idle_blas
 from fedfilter.images.collection import NO_LABEL, pick
 from fedfilter.images.fields import Field
 from fedfilter.images.labels import Classes
+from fedfilter.images.reduced_copies import decoding_once
 from fedfilter.own_files import refuse_unless_filter
 from fedfilter.storage import StrPath
 
@@ -98,11 +97,11 @@ class Filter:
         images = intake.images
         judged = intake.with_new_classes(len(self.labelling)) if rule.use_labels else np.full(len(images), NO_LABEL)
         batch, position = Batch.of(replace(images, targets=judged), self.side)
-        rows, readable = self._judge(batch, rule)
+        found = self._judge(batch, rule)
+        rows, readable, blank = found["row"], found["readable"], found["blank"]
         intake.check_numbering(
             lambda: refuse_renumbered(batch.labels[readable], rows["shows"][readable], self.labelling)
         )
-        blank = are_blank(batch, self.stages[0].encoders[0], readable, self.blank_limit)
         for chance in ("junk", "off_topic", "risk", "score"):
             rows[chance][blank | ~readable] = 1
         keep = keeps(rows, batch.labels, rule) & readable & ~blank
@@ -152,23 +151,22 @@ class Filter:
             )
         return rule.model_copy(update={"per_image": private_round.decides_per_image(rule.per_image)})
 
-    @idle_blas()
-    def _judge(self, batch: Batch, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    @decoding_once()
+    def _judge(self, batch: Batch, rule: Rule) -> np.ndarray:
         exacting = rule.per_image or rule.max_good_dropped or rule.threshold != "adaptive"
         stages = self.stages if worth_scouting(len(batch)) and not exacting else self.stages[-1:]
-        rows, readable = np.zeros(len(batch), ROW), np.zeros(len(batch), bool)
-        rows["rival"] = rows["shows"] = NO_LABEL
-        rows["p_value"] = 1 / (1 + stages[-1].scorer.calibration_size)
+        found = np.zeros(len(batch), FINDING)
         with progress.bar("Screening", len(batch)) as advance:
             for block in np.array_split(np.arange(len(batch)), len(batch) // BLOCK + 1):
-                embeddings, readable[block] = batch.take(block).embed(stages[0].encoders)
-                if (ok := readable[block]).any():
-                    part = batch.take(block[ok])
-                    rows[block[ok]] = decide(
-                        stages, self._identity, part, embeddings[ok], per_image=bool(rule.per_image)
-                    )
+                found[block] = decide(
+                    stages,
+                    self._identity,
+                    batch.take(block),
+                    per_image=bool(rule.per_image),
+                    blank_limit=self.blank_limit,
+                )
                 advance(len(block))
-        return rows, readable
+        return found
 
     @cached_property
     def _identity(self) -> str:

@@ -21,6 +21,14 @@ def test_damage_is_noticed(filter_file, tmp_path, damage):
         fedfilter.load(tmp_path / "f")
 
 
+def test_a_file_that_is_overwritten_leaves_the_loaded_filter_as_it_was(fast, digits, tmp_path, monkeypatch):
+    fast.save(path := tmp_path / "f")
+    loaded = fedfilter.load(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path))
+    assert (loaded.screen(digits.mixed).keep == fast.screen(digits.mixed).keep).all()
+
+
 def test_a_newer_format_says_to_upgrade(filter_file, tmp_path):
     with safe_open(filter_file, "pt") as file:
         save_file(load_file(filter_file), tmp_path / "f", file.metadata() | {"format_version": "4"})

@@ -6,8 +6,10 @@ import pytest
 
 import fedfilter
 from experiments import own_ideas
+from fedfilter.encoders.encoder import Encoder
 from fedfilter.filters import memory
-from tests.helpers import pixel_encoder
+from fedfilter.images import decode
+from tests.helpers import first, pixel_encoder, python, write_folder
 
 
 @pytest.fixture
@@ -23,6 +25,39 @@ def test_the_same_file_and_images_are_decided_once(filter_file, digits, runs):
     assert runs.call_count == 1
     assert (warm.scores[::-1] == cold.scores).all()
     assert warm.summary.reasons == cold.summary.reasons
+
+
+def test_a_remembered_client_needs_no_embedding(fast, digits, runs):
+    images, labels = digits.mixed
+    (images := images.copy())[0] = 7
+    cold = fast.screen((images, labels))
+    with mock.patch.object(Encoder, "embed", autospec=True, side_effect=Encoder.embed) as embed:
+        warm = fast.screen((images, labels))
+    assert not any(len(call.args[1]) for call in embed.mock_calls)
+    assert warm.blank[0]
+    assert (warm.blank == cold.blank).all()
+
+
+def test_an_unreadable_image_is_tried_again(fast, digits, runs, tmp_path):
+    folder, sound = write_folder(tmp_path / "client", *first(digits.good, 30)), decode._decoded
+
+    def without_a_decoder(raw, side):
+        if raw.endswith("0003.png"):
+            raise ImportError("no decoder")
+        return sound(raw, side)
+
+    with mock.patch.object(decode, "_decoded", without_a_decoder):
+        for _ in range(2):
+            result = fast.screen(folder, per_image=True)
+            assert (result.readable.sum(), runs.call_count) == (29, 1)
+            assert "no decoder" in str(result.summary)
+    assert fast.screen(folder, per_image=True).readable.all()
+
+
+def test_a_new_process_screens_with_no_heavy_import(filter_file, folders):
+    code = "import sys, fedfilter; fedfilter.load(sys.argv[1]).subset(sys.argv[2]); print(*sys.modules)"
+    imported = set(python("-c", code, filter_file, folders["mixed"], check=True).stdout.split())
+    assert not imported & {"timm", "torchvision", "torch._dynamo", "sklearn", "rich", "flwr", "pydicom"}
 
 
 def test_any_change_is_decided_afresh(on_pixels, digits, runs):
