@@ -58,8 +58,9 @@ def main(*parts: Callable[[], None]) -> None:
     known = {part.__name__: part for part in parts}
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"no part {unknown.pop()}. The parts are {', '.join(known)}.")
+    script = Path(sys.argv[0].removesuffix("__main__.py")).stem
     for name in sys.argv[1:] or known:
         clock = time.perf_counter()
         known[name]()
         row = {"hardware": hardware(), "seconds": round(time.perf_counter() - clock)}
-        write_csv(RESULTS / "times" / f"{Path(sys.argv[0]).stem}.{name}.csv", list(row), [row])
+        write_csv(RESULTS / "times" / f"{script}.{name}.csv", list(row), [row])

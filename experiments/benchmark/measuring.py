@@ -1,0 +1,97 @@
+"""Runs and times jobs, and the peer that they are compared with."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from experiments.benchmark.clients import Client, new_folder, reference
+from experiments.common import Row
+from fedfilter.arrays import Mask
+from fedfilter.config import DEFAULT_ENCODER
+from fedfilter.hardware import device, precision
+from fedfilter.simulation.scoring import share
+
+RATES = ["what", "how", "images", "seconds", "images_a_second", "peer", "ratio", "kept", "removed"]
+TIMES = ["what", "ours", "baseline", "unit", "ratio", "note"]
+
+
+@dataclass(frozen=True)
+class Run:
+    file: Path
+    cache: Path
+    seconds: float
+    megabytes: float
+    """By how much the process's peak grew."""
+    kept: list[int] | None
+
+
+def seconds(work: Callable[[], object]) -> float:
+    clock = time.perf_counter()
+    work()
+    return time.perf_counter() - clock
+
+
+def python(*arguments: object, cache: Path | None = None, check: bool = True) -> str:
+    """Bytecode is kept, as it is in an installed package."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | ({"FEDFILTER_CACHE": str(cache)} if cache else {})
+    done = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
+    if check and done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def run(way: str, file: Path, *data: Path, cache: Path | None = None) -> Run:
+    """One of the ways of `job`, by default with an empty cache."""
+    cache = cache or new_folder()
+    printed = python("-m", "experiments.benchmark.job", way, file, *data, cache=cache)
+    return Run(file, cache, **json.loads(printed.splitlines()[-1]))
+
+
+@cache
+def fitted(task: str, method: str) -> Run:
+    return run(method, new_folder() / "task.filter", reference(task)[0])
+
+
+@cache
+def screened(client: Client, method: str, way: str) -> Run:
+    return run(way, fitted(client.task, method).file, client.path)
+
+
+@cache
+@torch.inference_mode()
+def peer_rate() -> float:
+    """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode."""
+    import timm
+
+    model = timm.create_model(DEFAULT_ENCODER, img_size=224).to(device()).eval()
+    batch = torch.rand(32 if device().type == "cpu" else 256, 3, 224, 224)
+    return len(batch) / min(seconds(lambda: model(batch.to(device())).cpu()) for _ in range(3))
+
+
+def rate_row(what: str, how: str, count: int, done: Run, good: Mask | None = None) -> Row:
+    row = [what, how, count, done.seconds, rate := count / done.seconds, peer_rate(), rate / peer_rate()]
+    if good is not None:
+        keep = np.isin(np.arange(count), done.kept)
+        row += [share(keep[good]), share(~keep[~good])]
+    return dict(zip(RATES, row, strict=False))
+
+
+def screening_row(client: Client, method: str = "auto", way: str = "screen") -> Row:
+    return rate_row(client.name, way, len(client.good), screened(client, method, way), client.good)
+
+
+def time_row(what: str, took: float, baseline: float, note: str = "") -> Row:
+    return dict(zip(TIMES, (what, took, baseline, "s", baseline / took, note), strict=True))
+
+
+def flavour() -> str:
+    return f"{device().type}-{precision()}"
