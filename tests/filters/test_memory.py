@@ -82,4 +82,6 @@ def test_an_edit_to_a_method_of_ones_own_takes_effect(digits, monkeypatch):
     fitted = fedfilter.fit(digits.reference, "experiments.own_ideas:centroid", encoder=pixel_encoder(), size=8)
     assert fitted.screen(digits.mixed).keep.mean() < 0.7
     monkeypatch.setattr(own_ideas, "centroid", lambda anchors, labels, queries: 0 * queries[:, 0])
-    assert fitted.screen(digits.mixed).keep.mean() > 0.9, "all but the blank patches of sky"
+    result = fitted.screen(digits.mixed)
+    assert (result.keep == ~result.blank).all()
+    assert not result.blank[:300].any(), "only patches of sky are blank"
