@@ -23,9 +23,9 @@ from fedfilter.filters.evidence.linear_probe import LinearProbe
 from fedfilter.filters.evidence.space import Space
 from fedfilter.filters.evidence.sums import Sums
 from fedfilter.filters.gallery import Gallery
-from fedfilter.filters.methods.forte import Forte
+from fedfilter.filters.methods.forte import Forte, ProbedForte
 from fedfilter.filters.methods.method import Stage
-from fedfilter.filters.methods.msp import Msp
+from fedfilter.filters.methods.msp import Msp, ShrunkMsp
 from fedfilter.filters.methods.own_method import OwnMethod
 from fedfilter.images.labels import Classes
 from fedfilter.storage import replacing
@@ -42,7 +42,9 @@ RECORDS: dict[str, Any] = {
     "linear probe": LinearProbe,
     "sums": Sums,
     "forte": Forte,
+    "probed forte": ProbedForte,
     "msp": Msp,
+    "shrunk msp": ShrunkMsp,
     "own": OwnMethod,
 }
 Tensors = dict[str, torch.Tensor]

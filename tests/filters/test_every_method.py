@@ -20,7 +20,7 @@ def fitted(request, digits):
 def test_junk_scores_higher(fitted, digits):
     result = fitted.screen(digits.mixed)
     assert roc_auc_score(np.arange(500) >= 300, result.scores) > 0.95
-    assert result.keep[:300].mean() > (0.75 if fitted.method == "msp" else 0.97), "msp's scores overlap the most"
+    assert result.keep[:300].mean() > (0.93 if fitted.method == "msp" else 0.97)
     assert result.keep[300:].mean() < 0.1
     assert ((result.reasons == "") == result.keep).all()
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -73,3 +74,11 @@ def test_a_released_file_of_forte_opens():
     """The release that wrote it kept 37 of these images one by one, and all 40 together."""
     fitted = fedfilter.load(ROOT / "tests/released/format-2-forte.filter", encoder=pixel_encoder())
     assert fitted.screen(stripes(40, 1)).keep.sum() >= 37
+
+
+def test_a_released_file_of_msp_keeps_its_plain_softmax():
+    """The release that wrote it gave these scores."""
+    images, labels = stripes(40, 1)
+    images[:6] = np.random.default_rng(0).integers(256, size=(6, 8, 8))
+    result = fedfilter.load(ROOT / "tests/released/format-2-msp.filter").screen((images, labels))
+    assert result.scores[:6] == pytest.approx([0.289, 0.438, 0.431, 0.424, 0.433, 0.391], abs=0.01)

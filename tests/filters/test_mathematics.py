@@ -8,6 +8,7 @@ from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.evidence.linear_probe import LinearProbe
 from fedfilter.filters.evidence.sums import Sums, features
 from fedfilter.filters.methods import forte
+from fedfilter.filters.methods.msp import ShrunkMsp
 from fedfilter.filters.stats.conformal import conformal_p_values
 from fedfilter.filters.stats.neighbours import nearest, squared_distances
 from fedfilter.filters.stats.ridge import gaussian_kernel, leave_one_out, ridge_root
@@ -104,8 +105,17 @@ def fit_forte(points, labels):
     )
 
 
+def fit_probed_forte(points, labels):
+    return forte.ProbedForte(fit_forte(points, labels), kernel_probe(points, labels))
+
+
+def fit_shrunk_msp(points, labels):
+    """The last three coordinates stand for logits."""
+    return ShrunkMsp.fit(points, labels, np.arange(len(points)) % 3 > 0, 3)
+
+
 @idle_blas()
-@pytest.mark.parametrize("fit", [kernel_probe, fit_forte])
+@pytest.mark.parametrize("fit", [kernel_probe, fit_forte, fit_probed_forte, fit_shrunk_msp])
 @pytest.mark.parametrize(("size", "trials"), [(1, 150), (8, 60), (150, 30)])
 def test_p_values_are_valid_at_any_client_size_with_a_small_reference(fit, size, trials):
     rng, levels, rates = np.random.default_rng(size), np.array([0.07, 0.2, 0.5]), []

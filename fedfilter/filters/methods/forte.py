@@ -6,19 +6,23 @@ With m anchors a_i, and r(x) the distance from x to its k-th neighbour in its ow
     density   = #{balls that hold x} / (k·m)               coverage = 1[B(x, r(x)) holds some a_i]
 
 r(x) depends on the size of the set, so held-out reference images are scored in one pool with the client's.
+`Forte` is that score alone. The method is `ProbedForte`, which adapts it to a client and sets a probe beside it.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.errors import FedFilterError
-from fedfilter.filters.evidence.evidence import Evidence, HeldOut
+from fedfilter.filters.evidence.evidence import Evidence, Usual
+from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.evidence.space import by_encoder
+from fedfilter.filters.methods.auto import auto_encoders
 from fedfilter.filters.methods.method import Fitted, Request, Stage
-from fedfilter.filters.methods.reference import every_second
+from fedfilter.filters.methods.pool import Pooled, set_aside
+from fedfilter.filters.methods.reference import MAX_ANCHORS
 from fedfilter.filters.stats.neighbours import nearest, squared_distances
 
 CHUNK = 1024
@@ -27,18 +31,20 @@ COMPONENTS = (1, 2, 4, 8)
 
 
 def fit_forte(request: Request) -> Fitted:
-    reference, encoders = request.with_encoders()
+    encoders, shares = auto_encoders(request.choices, request.options)
+    reference = request.reference(max(encoder.size for encoder in encoders))
     batch, anchor = reference.split(0.5)
     k = request.options.k
     if k >= min(anchor.sum(), (~anchor).sum()):
         raise FedFilterError(f"reference has {len(batch)} images; k = {k} needs {2 * k + 2}. Add images, or lower k.")
-    widths = [encoder.width for encoder in encoders]
-    forte = Forte.fit(batch.embed(encoders)[0], anchor, widths, k, request.options.density)
-    return Fitted(reference, [Stage(encoders, forte)])
+    widths, embeddings = [encoder.width for encoder in encoders], batch.embed(encoders)[0]
+    forte = Forte.fit(embeddings, anchor, widths, k, request.options.density)
+    probe = KernelProbe.fit(embeddings, batch.labels, anchor, widths, shares, limit=MAX_ANCHORS)
+    return Fitted(reference, [Stage(encoders, ProbedForte(forte, probe))])
 
 
 @dataclass(frozen=True)
-class Forte(HeldOut):
+class Forte(Pooled):
     anchors: Floats
     radii: Floats
     others: Floats
@@ -51,25 +57,71 @@ class Forte(HeldOut):
     @classmethod
     def fit(cls, embeddings: Floats, anchor: Mask, widths: Sequence[int], k: int, density: str) -> "Forte":
         radii = np.stack([ball_radii(part, k) for part in by_encoder(embeddings[anchor], widths)])
-        return cls(embeddings[anchor], radii, embeddings[~anchor], every_second(~anchor)[~anchor], widths, k, density)
+        return cls(embeddings[anchor], radii, *set_aside(embeddings, anchor), widths, k, density)
 
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
         """Recall and coverage depend on the other images, so `per_image` does without them."""
-        pools = by_encoder(np.concatenate([self.others, embeddings]), self.widths)
-        parts = zip(pools, by_encoder(self.anchors, self.widths), self.radii, strict=True)
-        features = np.hstack([prdc(*part, self.k)[:, :: 2 if per_image else 1] for part in parts])
-        count = len(self.others)
-        novelty = -density_model(features[:count][~self.held_out], self.density)(features)
-        return Evidence.of_novelty(novelty[count:], novelty[:count], self.held_out)
+        features = np.hstack([prdc(*part, self.k)[:, :: 2 if per_image else 1] for part in self.parts(embeddings)])
+        return self.evidence(self.atypicality(features))
+
+    def parts(self, embeddings: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """For each encoder: the pool, the anchors, and the radii of their balls."""
+        pools = by_encoder(self.pool(embeddings), self.widths)
+        return zip(pools, by_encoder(self.anchors, self.widths), self.radii, strict=True)
+
+    def usual(self, features: Floats) -> Floats:
+        """The rows of the pool that constants may be fitted to."""
+        return features[np.flatnonzero(~self.held_out)]
+
+    def atypicality(self, features: Floats) -> Floats:
+        return -density_model(self.usual(features), self.density)(features)
+
+
+@dataclass(frozen=True)
+class ProbedForte:
+    """Forte gives the novelty and the p-values. The probe lets the decision step see labels and neighbours too."""
+
+    forte: Forte
+    probe: KernelProbe
+
+    @property
+    def calibration_size(self) -> int:
+        return self.forte.calibration_size
+
+    @property
+    def usual(self) -> Usual:
+        return self.probe.usual
+
+    def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
+        probed = self.probe.weigh(embeddings, labels, per_image=per_image).probed
+        return replace(self.forte.evidence(client_novelty(self.forte, embeddings, per_image=per_image)), probed=probed)
+
+
+def client_novelty(forte: Forte, embeddings: Floats, *, per_image: bool) -> Floats:
+    """Forte's score of the pool, changed so that good images do not count as junk for being alike.
+
+    A client with one camera or few classes crowds together, which shrinks r(x) and with it recall and coverage.
+    So an image's ball is at least as large as its nearest anchor's, and with `per_image` just that large.
+    Features count only where they fall under the usual ones, and by their roots, as counts do.
+    arsinh shortens the score's long tail, in which the decision step would see junk.
+    """
+    parts = []
+    for pool, anchors, radii in forte.parts(embeddings):
+        least = radii[nearest(pool, anchors, 1)[1][:, 0]]
+        own = least if per_image else np.maximum(least, ball_radii(pool, forte.k))
+        parts.append(prdc(pool, anchors, radii, forte.k, own))
+    features = np.sqrt(np.hstack(parts))
+    scores = forte.atypicality(np.minimum(features, np.median(forte.usual(features), axis=0)))
+    return np.asarray(np.arcsinh(scores - np.median(forte.usual(scores))))
 
 
 def ball_radii(points: Floats, k: int) -> Floats:
     return nearest(points, points, k, own=True)[0][:, -1]
 
 
-def prdc(points: Floats, anchors: Floats, radii: Floats, k: int) -> Floats:
-    """Precision, recall, density and coverage of each point. `radii` are those of the anchors' balls."""
-    own, rows = ball_radii(points, k), []
+def prdc(points: Floats, anchors: Floats, radii: Floats, k: int, own: Floats | None = None) -> Floats:
+    """Precision, recall, density and coverage of each point. `radii` are the anchors', and `own` the points'."""
+    own, rows = ball_radii(points, k) if own is None else own, []
     for start in range(0, len(points), CHUNK):
         squared = squared_distances(points[start : start + CHUNK], anchors).numpy()
         balls, recalled = (squared < radii**2).sum(1), (squared < own[start : start + CHUNK, None] ** 2).sum(1)

@@ -1,4 +1,4 @@
-"""The embedding that `fast` takes from the small CNN."""
+"""The embedding that `fast` and `msp` take from the small CNN."""
 
 import torch
 from torch import nn
@@ -22,15 +22,16 @@ class Exposure(nn.Module):
 class LayerSummary(nn.Module):
     """Statistics of the pixels and of each convolution, which notice another kind of image, then the hidden layer.
 
-    A last, constant coordinate carries the distance from the reference's mean through the probe's normalisation.
+    A constant coordinate carries the distance from the reference's mean through the probe's normalisation.
+    With `logits`, those come last.
     """
 
     mean: torch.Tensor
     scale: torch.Tensor
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, *, logits: bool = False) -> None:
         super().__init__()
-        self.classifier = classifier
+        self.classifier, self.logits, self.exposure = classifier, logits, Exposure()
         channels = [layer.out_channels for layer in classifier.modules() if isinstance(layer, nn.Conv2d)]
         self.widths = [4 * len(EDGE_SCALES) + TONES, *channels, classifier.head.in_features]
         self.register_buffer("mean", torch.zeros(sum(self.widths)))
@@ -38,20 +39,20 @@ class LayerSummary(nn.Module):
 
     def standardise(self, outputs: torch.Tensor) -> None:
         """Centre each part on these outputs, and give it its weight."""
+        outputs = outputs[:, : sum(self.widths)]
         spreads = [part.var(0).sum().sqrt().expand(part.shape[1]) + 1e-6 for part in outputs.split(self.widths, 1)]
         self.mean.copy_(outputs.mean(0))
         self.scale.copy_(torch.cat([weight / spread for weight, spread in zip(WEIGHTS, spreads, strict=True)]))
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        parts = []
+        parts = [pixel_statistics(exposed := self.exposure(batch))]
         for layer in self.classifier.features.children():
-            batch = layer(batch)
-            if isinstance(layer, Exposure):
-                parts.append(pixel_statistics(batch))
-            elif isinstance(layer, nn.Sequential):
+            batch = exposed if isinstance(layer, Exposure) else layer(batch)
+            if isinstance(layer, nn.Sequential):
                 parts.append(batch.mean((2, 3)).float().sqrt())
         summary = (torch.cat([*parts, batch.float()], 1) - self.mean) * self.scale
-        return nn.functional.pad(summary, (0, 1), value=OFFSET)
+        summary = nn.functional.pad(summary, (0, 1), value=OFFSET)
+        return torch.cat([summary, self.classifier.head(batch).float()], 1) if self.logits else summary
 
 
 def pixel_statistics(batch: torch.Tensor) -> torch.Tensor:

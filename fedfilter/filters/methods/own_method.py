@@ -7,9 +7,9 @@ import numpy as np
 from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.config_files import import_named
 from fedfilter.errors import FedFilterError
-from fedfilter.filters.evidence.evidence import Evidence, HeldOut
+from fedfilter.filters.evidence.evidence import Evidence
 from fedfilter.filters.methods.method import Fitted, Request, Stage
-from fedfilter.filters.methods.reference import every_second
+from fedfilter.filters.methods.pool import Pooled, set_aside
 
 HELD_OUT = 0.3
 
@@ -19,14 +19,12 @@ def fit_own(path: str, request: Request) -> Fitted:
     reference, encoders = request.with_encoders()
     batch, anchor = reference.split(HELD_OUT)
     embeddings = batch.embed(encoders)[0]
-    scorer = OwnMethod(
-        path, embeddings[anchor], batch.labels[anchor], embeddings[~anchor], every_second(~anchor)[~anchor]
-    )
+    scorer = OwnMethod(path, embeddings[anchor], batch.labels[anchor], *set_aside(embeddings, anchor))
     return Fitted(reference, [Stage(encoders, scorer)])
 
 
 @dataclass(frozen=True)
-class OwnMethod(HeldOut):
+class OwnMethod(Pooled):
     path: str
     anchors: Floats
     labels: Ints
@@ -35,11 +33,11 @@ class OwnMethod(HeldOut):
 
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
         """With `per_image`, the function sees one query at a time, so it cannot let one image sway another."""
-        function, queries, count = import_named(self.path), np.concatenate([self.others, embeddings]), len(self.others)
-        calls = np.split(queries, range(count, len(queries))) if per_image else [queries]
+        function, queries = import_named(self.path), self.pool(embeddings)
+        calls = np.split(queries, range(len(self.others), len(queries))) if per_image else [queries]
         novelty = np.concatenate(
             [np.asarray(function(self.anchors, self.labels, part), float).ravel() for part in calls]
         )
         if len(novelty) != len(queries) or not np.isfinite(novelty).all():
             raise FedFilterError(f"{self.path} must return one finite number for each query. Correct it.")
-        return Evidence.of_novelty(novelty[count:], novelty[:count], self.held_out)
+        return self.evidence(novelty)

@@ -27,14 +27,21 @@ MakeScorer = Callable[[Batch, Mask, Encoder], Scorer]
 
 
 def fit_on_cnn(
-    request: Request, method: str, held_out: float, recipe: Recipe, scorer: MakeScorer, *, logits: bool
+    request: Request,
+    method: str,
+    held_out: float,
+    recipe: Recipe,
+    scorer: MakeScorer,
+    *,
+    logits: bool,
+    summary: bool = True,
 ) -> Fitted:
-    """Train on all but a `held_out` share. The encoder gives the class logits, or else a summary of every layer."""
+    """Train on all but a `held_out` share. The encoder gives a `summary` of every layer, the `logits`, or both."""
     reference = request.reference(request.options.size or SIDE)
     reference.require_labels(method)
     reference.check_classes()
     batch, anchor = reference.split(held_out)
-    spec = {"kind": "cnn", "size": batch.side, "classes": len(reference.classes), "logits": logits}
+    spec = {"kind": "cnn", "size": batch.side, "classes": len(reference.classes), "logits": logits, "summary": summary}
     if not logits:
         spec["channels"] = SUMMARY_CHANNELS
     epochs = request.options.epochs or max(EPOCHS, MIN_STEPS // -(-int(anchor.sum()) // recipe.batch_size))
@@ -50,7 +57,7 @@ def _trained(spec: dict[str, Any], anchors: Batch, recipe: Recipe, seed: int) ->
     with progress.bar("Training the filter", recipe.epochs) as advance:
         losses = train(classifier, pixels, labels, recipe, seed=seed, on_epoch=lambda: advance(1))
     if isinstance(network, LayerSummary):
-        network.standardise(predict(network, pixels[:2000])[:, :-1])
+        network.standardise(predict(network, pixels[:2000]))
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     width = predict(network, pixels[:1]).shape[1]
     return cnn_encoder(spec | {"width": width, "fingerprint": fingerprint(str(spec), weights)}, weights), losses
@@ -68,7 +75,7 @@ def cnn_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) ->
 def _build(spec: Mapping[str, Any], seed: int = 0) -> nn.Module:
     with networks.seeded(seed):
         classifier = networks.cnn(spec["classes"], spec["size"], channels=spec.get("channels", networks.CHANNELS))
-    if spec["logits"]:
-        return classifier
-    classifier.features.insert(0, Exposure())
-    return LayerSummary(classifier)
+    if not (logits := spec["logits"]):
+        classifier.features.insert(0, Exposure())
+    summary = spec.get("summary", not logits)  # older files have one or the other
+    return LayerSummary(classifier, logits=logits) if summary else classifier
