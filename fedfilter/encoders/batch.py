@@ -21,11 +21,12 @@ class Batch:
     @classmethod
     def of(cls, images: Images, side: int) -> tuple["Batch", Ints]:
         """Also returns each input image's row. Copies count once, so neither order nor repeats sway a decision."""
-        keys = list(zip(images.digests(side), images.targets.tolist(), strict=True))
-        source = dict(sorted({key: row for row, key in enumerate(keys)}.items()))
-        position = {key: row for row, key in enumerate(source)}
-        distinct = cls(images.take(np.array([*source.values()], int)), [digest for digest, _ in source], side)
-        return distinct, np.array([position[key] for key in keys], int)
+        digests = images.digests(side)
+        ranks = np.unique(np.array(digests, "S32"), return_inverse=True)[1]
+        _, rows, position = np.unique(
+            np.column_stack([ranks, images.targets]), return_index=True, return_inverse=True, axis=0
+        )
+        return cls(images.take(rows), pick(digests, rows), side), position.ravel()
 
     def __len__(self) -> int:
         return len(self.images)

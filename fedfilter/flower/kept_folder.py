@@ -3,8 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 from PIL import Image
@@ -40,9 +40,7 @@ def link_folder(view: Path, fitted: Filter, result: Result, *, per_image: bool) 
         folders = {path[: depth + 1] for path, depth in zip(paths, depths, strict=True) if depth is not None}
 
     kept = [(file, place) for file, place, keep in zip(result.files or (), places, result.keep, strict=True) if keep]
-    for file, place in kept:
-        if place:
-            link(file, view.joinpath(*place))
+    link((file, os.path.join(view, *place)) for file, place in kept if place)
     if lost := sum(place is None for _, place in kept):
         log.warning("fedfilter: left out %d images whose folder is not one of the reference's classes.", lost)
     blank = Image.new("RGB", list(fitted.usual_size), "gray")
@@ -53,15 +51,23 @@ def link_folder(view: Path, fitted: Filter, result: Result, *, per_image: bool) 
             blank.save(folder / BLANK)
 
 
-def link(file: str, place: Path) -> None:
+def link(files_and_places: Iterable[tuple[str, str]]) -> None:
+    """A place that is taken stays as it is."""
+    make_folder = cache(partial(os.makedirs, exist_ok=True))
+    for file, place in files_and_places:
+        make_folder(os.path.dirname(place))
+        _link(file, place)
+
+
+def _link(file: str, place: str) -> None:
     """Windows refuses symlinks to ordinary users, and a hard link cannot cross disks."""
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if os.path.lexists(place):
-        return
     for make in (os.symlink, os.link):
-        with suppress(OSError):
+        try:
             make(file, place)
             return
+        except OSError:
+            if os.path.lexists(place):  # never write through a link
+                return
     shutil.copyfile(file, place)
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 from fedfilter.errors import FedFilterError
@@ -26,15 +26,14 @@ def link_table(view: Path, table: Path, result: Result) -> Path:
     rows = list(read_csv(table, lambda names: any(map(is_path_name, names)), "a column named path", plain_key))
     layout = _label_column(lines, rows[0][1]) if result.corrected.any() else None
     labels = result.corrected_images.label_names()
-    for row, ((where, cells), file) in enumerate(zip(rows, result.files or (), strict=True)):
+    for row, ((where, cells), keep) in enumerate(zip(rows, result.keep.tolist(), strict=True)):
         end = int(where.rpartition(" ")[2])
         start = end - 1 - sum(cell.count("\n") for cell in cells.values())
         line = "".join(lines[start:end])
-        if result.keep[row]:
-            link(file, mirrored(file))
         if layout and result.corrected[row]:
             line = _relabelled(line, *layout, labels[row], int(result.label_numbers[row]))
-        lines[start:end] = [line * bool(result.keep[row]), *[""] * (end - start - 1)]
+        lines[start:end] = [line * keep, *[""] * (end - start - 1)]
+    link((file, str(mirrored(file))) for file in compress(result.files or (), result.keep))
     write_text(mirrored(table), "".join(lines))
     return mirrored(table)
 
