@@ -24,7 +24,7 @@ Row = dict[str, Any]
 
 
 def sweep(
-    preset: str, settings: Mapping[str, Any], over: Sequence[str] = (), seeds: int = 1, train: bool = True
+    preset: str | None, settings: Mapping[str, Any], over: Sequence[str] = (), seeds: int = 1, train: bool = True
 ) -> list[Row]:
     """The rows of `fedfilter sweep`. All experiments share one work folder, so finished arms are never redone."""
     config = load_config(preset, [f"{key}={json.dumps(value)}" for key, value in settings.items()])

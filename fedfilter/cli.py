@@ -19,7 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Source = Annotated[str, Argument(metavar="CONFIG", help="A TOML file, or a preset such as demo, cifar or paper.")]
+Source = Annotated[
+    str | None,
+    Argument(
+        metavar="CONFIG", help="A TOML file, or a preset such as cifar. [default: demo, unless data.sites is set]"
+    ),
+]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one config key.")]
 RunFolder = Annotated[
     Path | None, Option(help="The run's folder. An unfinished run there is resumed. [default: runs/NAME]")
@@ -146,7 +151,7 @@ def screen(
 
 @app.command()
 def simulate(
-    config: Source = "demo", settings: Settings = None, out: RunFolder = None, overwrite: Overwrite = False
+    config: Source = None, settings: Settings = None, out: RunFolder = None, overwrite: Overwrite = False
 ) -> None:
     """Train a federation with and without the filter."""
     from fedfilter import commands
@@ -156,7 +161,7 @@ def simulate(
 
 @app.command()
 def sweep(
-    config: Source,
+    config: Source = None,
     over: Annotated[
         list[str] | None, Option(metavar="KEY=V1,V2,...", help="The values of one key. Repeat for a grid.")
     ] = None,

@@ -68,14 +68,16 @@ def screen(file: Path, data: Path, out: Path, options: dict[str, Any], *, labels
     _print(result.summary, changes, f"Review: {out / 'review.html'}")
 
 
-def simulate(source: str, changes: Sequence[str], out: Path | None, *, overwrite: bool) -> None:
-    config = load_config(source, changes)
+def simulate(source: str | None, changes: Sequence[str], out: Path | None, *, overwrite: bool) -> None:
+    config, name = _config(source, changes)
     refuse_unused_keys([config], _keys(changes))
-    with _run_folder(out, Path(source).stem, config.model_dump(mode="json"), [config], overwrite=overwrite) as folder:
+    with _run_folder(out, name, config.model_dump(mode="json"), [config], overwrite=overwrite) as folder:
+        from fedfilter.report.answer import sentences
         from fedfilter.report.page import percent
         from fedfilter.report.run_page import write_run_page
         from fedfilter.simulation.experiment import Experiment
         from fedfilter.simulation.folder import refuse_other_maker
+        from fedfilter.simulation.gain import Gain
         from fedfilter.simulation.run import run_arms
 
         experiment = Experiment(config, lambda name, key: folder / name)
@@ -92,13 +94,15 @@ def simulate(source: str, changes: Sequence[str], out: Path | None, *, overwrite
             [name, *(percent(arm[key]) for key in ("accuracy", "kept", "removed")), f"{arm['train_seconds']:.1f} s"]
         )
     _print_table(table)
+    if answer := sentences({arm: Gain(**gain) for arm, gain in summary["gains"].items()}):
+        _print(*answer)
     if private := next((arm for arm in arms.values() if arm["epsilon"] is not None), None):
         print("Spent epsilon = {epsilon:.2f} at delta = {delta:g}, protecting {protects}.".format(**private))
     print(f"Report: {folder / 'report.html'}")
 
 
 def sweep(
-    source: str,
+    source: str | None,
     changes: Sequence[str],
     over: Sequence[str],
     seeds: int,
@@ -109,20 +113,29 @@ def sweep(
 ) -> None:
     from fedfilter.simulation.grid import grid
 
-    config = load_config(source, changes)
+    config, name = _config(source, changes)
     over = over or ([] if train else [f"filter.method={','.join(settings.METHODS)}"])
     points = grid(config, over, seeds)
     asked = {"config": config.model_dump(mode="json"), "over": list(over), "seeds": seeds, "train": train}
     configs = [point.config for point in points]
     refuse_unused_keys(configs, _keys([*changes, *over]))
-    with _run_folder(out, f"{Path(source).stem}-sweep", asked, configs, overwrite=overwrite) as folder:
-        from fedfilter.report.sweep_page import sweep_table, write_sweep_page
+    with _run_folder(out, f"{name}-sweep", asked, configs, overwrite=overwrite) as folder:
+        from fedfilter.report.sweep_page import sweep_answer, sweep_table, write_sweep_page
         from fedfilter.simulation.sweep import run_sweep
 
         rows, keys = run_sweep(points, folder, train=train, warn=_warn), list(points[0].values)
         write_sweep_page(folder / "report.html", rows, keys, asked)
     _print_table(sweep_table(rows, keys))
+    if answer := sweep_answer(rows, keys):
+        _print(*answer)
     print(f"Report: {folder / 'report.html'}")
+
+
+def _config(source: str | None, changes: Sequence[str]) -> tuple[settings.Config, str]:
+    """Also the run's name. The demo's settings suit only its digits, so sites start from the defaults."""
+    if source is None and "data.sites" not in _keys(changes):
+        source = "demo"
+    return load_config(source, changes), Path(source or "sites").stem
 
 
 @contextmanager

@@ -11,7 +11,14 @@ METHODS = ("auto", "fast", "forte", "msp")
 METHOD_OPTIONS = {"fast": {"size", "epochs"}, "msp": {"size", "epochs", "softmax", "rescreen_every"}}
 METHOD_OPTIONS |= {"auto": {"size", "encoder", "weights"}, "forte": {"size", "encoder", "weights", "k", "density"}}
 MODELS = ("cnn", "resnet", "probe")
+TIMM = "timm:"
+LOSSES = ("ce", "gce", "sce", "small-loss")
+STRATEGIES = ("FedAvg", "FedProx", "FedMedian", "FedTrimmedAvg", "Krum", "MultiKrum")
 LEARNING_RATES = {"cnn": 0.05, "resnet": 0.1, "probe": 0.02}
+ADAM_RATE = 0.005
+FINE_TUNING = {"optimizer": "adam", "rounds": 5, "batch_size": 32, "flip": True}
+"""The defaults of `train` that differ for a pretrained network."""
+SCREENED_ARMS = ("filter", "relabel", "random")
 PRIVATE_PROBE_RATE = 0.3 / 256
 MAX_CLIENTS = 10_000
 
@@ -42,12 +49,20 @@ OneOrMore = Annotated[
     Field(min_length=1),
     PlainSerializer(lambda values: values[0] if len(values) == 1 else list(values)),
 ]
-Arm = Literal["filter", "none", "oracle", "reference", "random"]
+CountOrPath = Annotated[T | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")]
+Arm = Literal["filter", "relabel", "none", "oracle", "reference", "random", "gce", "sce", "small-loss", "cleanlab"]
+LabelNoise = Literal["symmetric", "pair", "instance"]
 Camera = Literal["dark", "blur", "jpeg", "gray", "noise"]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """Other values for the keys that were not set. They still count as not set."""
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        kind: Any = type(self)
+        return kind.model_construct(set(given), **(defaults | given))
 
 
 class Rule(Section):
@@ -92,10 +107,13 @@ class Filter(Rule, Fitting):
 
 class Data(Section):
     good: str = "cifar10"
+    sites: OneOrMore[str] | None = None
+    labels: str | None = None
+    """FILE.npz:KEY, with the label that people gave to each image of `good`."""
     junk: OneOrMore[str] = ("mnist",)
     junk_labels: Literal["own", "random", "same"] = "own"
-    reference: Count = 2000
-    test: Count | None = None
+    reference: CountOrPath[Amount] = 2000
+    test: CountOrPath[Count] | None = None
     size: Annotated[int, Field(ge=8, le=512)] | None = None
 
 
@@ -103,29 +121,31 @@ class Clients(Section):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] = 5
     good: OneOrMore[Amount] = (1000,)
     junk: OneOrMore[Amount] = (1200,)
-    split: Literal["iid", "dirichlet"] = "iid"
+    split: Literal["iid", "dirichlet", "shards"] = "iid"
     alpha: Positive = 0.5
-    wrong_labels: Annotated[OneOrMore[Share], Field(max_length=2)] = (0.0,)
-    label_noise: Literal["symmetric", "pair"] = "symmetric"
+    class_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    shards: Count = 2
+    wrong_labels: OneOrMore[Share | tuple[Share, Share]] = (0.0,)
+    noisy: Share = 1.0
+    label_noise: OneOrMore[LabelNoise] = ("symmetric",)
     poor_cameras: Amount = 0
     camera: OneOrMore[Camera] = ("dark", "blur", "jpeg")
     per_round: Annotated[float, Field(gt=0, le=1)] = 1.0
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for key, counts in (("good", self.good), ("junk", self.junk)):
-            if len(counts) not in (1, self.count):
-                raise ValueError(
-                    f"clients.{key} has {len(counts)} entries for {self.count} clients. Give one, or one each"
-                )
-        if not sum(self.good) + sum(self.junk):
-            raise ValueError("the clients have no images. Raise clients.good")
-        if self.poor_cameras > self.count:
-            raise ValueError(f"clients.poor_cameras is {self.poor_cameras}, of {self.count} clients. Lower it")
-        return self
+    def each(self, values: tuple[T, ...]) -> tuple[T, ...]:
+        return values * (self.count // len(values))
 
-    def each(self, counts: tuple[int, ...]) -> tuple[int, ...]:
-        return counts * (self.count // len(counts))
+    @property
+    def rate_ranges(self) -> tuple[tuple[float, float], ...]:
+        """The range of the share of wrong labels, for all clients or for each. Two bare numbers are one range."""
+        rates: Any = self.wrong_labels
+        if len(rates) == 2 and not any(isinstance(rate, tuple) for rate in rates):
+            rates = [rates]
+        return tuple((min(_listed(rate)), max(_listed(rate))) for rate in rates)
+
+    @property
+    def mislabel(self) -> bool:
+        return any(high for _, high in self.rate_ranges)
 
 
 class Recipe(Section):
@@ -133,39 +153,56 @@ class Recipe(Section):
 
     epochs: Count = 1
     batch_size: Count = 64
+    optimizer: Literal["sgd", "adam"] = "sgd"
     lr: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 5e-4
     schedule: Literal["triangle", "constant"] = "triangle"
+    loss: str = "ce"
+    forget: OpenShare = 0.2
+    """The share of each batch that small-loss selection leaves out."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     shift: Amount = 0
     flip: bool = False
 
     @property
     def rate(self) -> float:
-        return self.lr or LEARNING_RATES["cnn"]
+        return self.lr or (ADAM_RATE if self.optimizer == "adam" else self._sgd_rate)
+
+    @property
+    def _sgd_rate(self) -> float:
+        return LEARNING_RATES["cnn"]
 
 
 class Train(Recipe):
     model: str = "cnn"
     encoder: str = DEFAULT_ENCODER
+    freeze: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of a pretrained network's layers, from the first, that do not train."""
     rounds: Count = 10
     warm_start: Amount = 0
     """Epochs on the reference before the first round."""
-    strategy: Literal["FedAvg", "FedProx", "FedMedian", "FedTrimmedAvg", "Krum", "MultiKrum"] = "FedAvg"
-    strategy_options: dict[str, int | float] = {}
+    strategy: str = "FedAvg"
+    strategy_options: dict[str, bool | int | float | str] = {}
 
     @property
-    def rate(self) -> float:
-        return self.lr or LEARNING_RATES.get(self.model, super().rate)
+    def timm_name(self) -> str | None:
+        return self.model.removeprefix(TIMM) if self.model.startswith(TIMM) else None
+
+    @property
+    def _sgd_rate(self) -> float:
+        return LEARNING_RATES.get(self.model, super()._sgd_rate)
 
     def for_dp_sgd(self, epochs: int, batch_size: int) -> Self:
         """Clipping shrinks a probe's gradients, and a larger batch its noise, so its default rate is higher."""
-        rate = self.lr or (PRIVATE_PROBE_RATE * batch_size if self.model == "probe" else None)
+        raised = self.model == "probe" and self.optimizer == "sgd"
+        rate = self.lr or (PRIVATE_PROBE_RATE * batch_size if raised else None)
         return self.model_copy(update={"epochs": epochs, "lr": rate})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _importable(self.model, MODELS, "train.model")
+        _importable(self.model, (*MODELS, f"{TIMM}NAME"), "train.model")
+        _importable(self.loss, LOSSES, "train.loss")
+        _importable(self.strategy, STRATEGIES, "train.strategy")
         return self
 
 
@@ -199,20 +236,37 @@ class Config(Section):
     privacy: Privacy = Privacy()
     ray: Ray = Ray()
 
+    @property
+    def knows_truth(self) -> bool:
+        """Sites are taken for clean once junk or wrong labels are added. With none, their junk is unknown."""
+        return not self.data.sites or any(self.clients.junk) or self.clients.mislabel
+
+    @property
+    def screens(self) -> bool:
+        return any(arm in SCREENED_ARMS for arm in self.arms)
+
+    @property
+    def losses(self) -> set[str]:
+        """Those that its arms train with."""
+        return {arm if arm in LOSSES else self.train.loss for arm in self.arms}
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The least and the most that `data.size` is by default."""
+        if self.train.timm_name is not None:
+            return 64, 224
+        return 8, 224 if self.data.sites and self.train.model == "probe" else 64
+
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if len(set(self.arms)) < len(self.arms):
-            raise ValueError("arms names an arm twice. Name each once")
-        if self.filter.rescreen_every and (self.train.model == "probe" or self.train.warm_start):
-            raise ValueError(
-                "filter.rescreen_every needs an image model that has not seen the reference. "
-                "Use cnn or resnet, with no warm_start"
-            )
-        if self.privacy.mode == "sample":
-            if self.filter.per_image is False:
-                raise ValueError("privacy.mode = sample needs the per-image filter. Remove filter.per_image")
-            if "random" in self.arms:
-                raise ValueError(
-                    "the random arm drops a count that depends on the data, which voids a per-image ε. Remove it"
-                )
+    def _settle(self) -> Self:
+        """Some defaults follow from other keys."""
+        settled = vars(self)  # the model is frozen to everyone else
+        if sites := self.data.sites:
+            settled["data"] = self.data.with_defaults(reference=0)
+            settled["clients"] = self.clients.with_defaults(count=len(sites), junk=(0,))
+        if self.train.timm_name is not None:
+            settled["train"] = self.train.with_defaults(**FINE_TUNING)
+        if "arms" not in self.model_fields_set:
+            possible = {"oracle": self.knows_truth, "reference": bool(self.data.reference)}
+            settled["arms"] = tuple(arm for arm in self.arms if possible.get(arm, True))
         return self

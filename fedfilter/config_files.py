@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from fedfilter.config import Config, Section
+from fedfilter.config_conflicts import refuse_conflicts
 from fedfilter.errors import FedFilterError, first_line
 from fedfilter.storage import read_text
 
@@ -24,14 +25,15 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for folder in (here, here.parent) for path in sorted(folder.glob("configs/*.toml"))}
 
 
-def load_config(source: str = "demo", settings: Iterable[str] = ()) -> Config:
-    """A TOML file or preset, with `KEY=VALUE` settings on top."""
-    return with_values(_read(source), {key: parse_value(text) for key, text in map(split_setting, settings)})
+def load_config(source: str | None = "demo", settings: Iterable[str] = ()) -> Config:
+    """A TOML file or preset, or else the defaults, with `KEY=VALUE` settings on top."""
+    values = {key: parse_value(text) for key, text in map(split_setting, settings)}
+    return with_values({} if source is None else _read(source), values)
 
 
 def with_values(base: Mapping[str, Any], values: Mapping[str, Any]) -> Config:
     """`base` with dotted keys replaced."""
-    tree = dict(base)
+    tree = _without_mixture(base) if "data.sites" in values else dict(base)
     for key, value in values.items():
         *sections, leaf = key.split(".")
         branch = tree
@@ -40,7 +42,8 @@ def with_values(base: Mapping[str, Any], values: Mapping[str, Any]) -> Config:
                 raise FedFilterError(f"{name} is not a section, so there is no key {key}. Set {name} itself.")
             branch[name] = branch = dict(inner)
         branch[leaf] = value
-    return validated(Config, tree)
+    refuse_conflicts(config := validated(Config, tree))
+    return config
 
 
 def split_setting(setting: str) -> tuple[str, str]:
@@ -98,6 +101,13 @@ def import_named(path: str) -> Any:
         raise FedFilterError(
             f"cannot import {path}: {first_line(error)}. Put the module in the working folder or on PYTHONPATH."
         ) from error
+
+
+def _without_mixture(base: Mapping[str, Any]) -> dict[str, Any]:
+    """Sites that are set on top of a file take the place of the mixture that it describes."""
+    if isinstance(data := base.get("data"), dict) and "sites" in data:
+        return dict(base)
+    return {name: section for name, section in base.items() if name not in ("data", "clients")}
 
 
 def _keys(kind: type[Section]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The server's side: one of Flower's stock strategies, which knows nothing of filters or privacy."""
+"""The server's side: one of Flower's stock strategies, or a user's, which knows nothing of filters or privacy."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp import strategy as strategies
 
 from fedfilter.config import Train
+from fedfilter.config_files import import_named
 from fedfilter.errors import FedFilterError, first_line
 
 Weights = dict[str, torch.Tensor]
@@ -30,9 +31,11 @@ def quiet_flower() -> Iterator[None]:
 
 @quiet_flower()
 def stock_strategy(train: Train, nodes: int) -> Any:
-    options = DEFAULT_OPTIONS.get(train.strategy, {}) | train.strategy_options
+    options: dict[str, Any] = DEFAULT_OPTIONS.get(train.strategy, {}) | train.strategy_options
+    kind = import_named(train.strategy) if ":" in train.strategy else getattr(strategies, train.strategy)
+    if not (isinstance(kind, type) and issubclass(kind, strategies.FedAvg)):
+        raise FedFilterError(f"{train.strategy} is not a strategy. Subclass flwr.serverapp.strategy.FedAvg.")
     try:
-        kind = getattr(strategies, train.strategy)
         return kind(fraction_evaluate=0.0, min_train_nodes=nodes, min_available_nodes=nodes, **options)
     except (TypeError, ValueError) as error:
         raise FedFilterError(

@@ -1,14 +1,17 @@
 """Data sets by name or path."""
 
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from fedfilter.arrays import Ints
 from fedfilter.confidential import log
 from fedfilter.errors import FedFilterError, first_line
-from fedfilter.images.collection import Images
+from fedfilter.images.collection import NO_LABEL, Images
 from fedfilter.images.formats import skipped_note
 from fedfilter.images.labels import labelled
 from fedfilter.images.sources import as_images
@@ -37,6 +40,28 @@ def open_data(name: str, *, junk: bool = False) -> tuple[Images, Images | None]:
     for note in (*images.notes, *skipped_note(images.skipped)):
         log.warning("fedfilter: %s: %s", name, note)
     return images, None
+
+
+def usable(images: Images, *, labelled: bool = True) -> Ints:
+    """The rows that can be read."""
+    found = (images.targets != NO_LABEL) | (not labelled)
+    if getattr(images.items, "dtype", None) != np.uint8:
+        found &= images.pixels(1)[1]
+    return np.flatnonzero(found)
+
+
+def require(asked: int, available: int, what: str, keys: str) -> None:
+    if asked > available:
+        raise FedFilterError(f"the run asks for {asked:,} {what}, but there are {available:,}. Lower {keys}.")
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """The last part of each path, or as many last parts as it takes to tell them apart."""
+    parts = [Path(os.path.normpath(name)).parts or (name,) for name in names]
+    for length in range(1, max(map(len, parts), default=0)):
+        if len(set(short := ["/".join(own[-length:]) for own in parts])) == len(set(names)):
+            return short
+    return list(names)
 
 
 def _download(name: str, files: list[Path]) -> list[Images]:

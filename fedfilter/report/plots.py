@@ -16,6 +16,14 @@ from fedfilter.report.page import data_uri
 Row = Mapping[str, Any]
 BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#888888"
 ARM_COLOURS = {"filter": BLUE, "none": RED, "oracle": GREEN, "reference": GREY, "random": "#cc79a7"}
+ARM_COLOURS |= {
+    "relabel": "#56b4e9",
+    "gce": "#e69f00",
+    "sce": "#8c564b",
+    "small-loss": "#7b3294",
+    "cleanlab": "#000000",
+}
+NAMED_CLIENTS = 12
 
 
 def new_axes(xlabel: str, ylabel: str, *, shares: bool = True) -> Axes:
@@ -35,10 +43,21 @@ def literal(text: Any) -> str:
 
 
 def png(axes: Axes) -> bytes:
+    _end_at_whole(axes)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False, fontsize=8)
     axes.figure.savefig(file := io.BytesIO(), format="png")  # type: ignore[union-attr]
     return file.getvalue()
+
+
+def _end_at_whole(axes: Axes) -> None:
+    """Matplotlib's margins would take an axis of shares past 100%, or below 0."""
+    for axis, limit in ((axes.xaxis, axes.set_xlim), (axes.yaxis, axes.set_ylim)):
+        if isinstance(axis.get_major_formatter(), PercentFormatter):
+            low, high = axis.get_view_interval()
+            limit(max(low, 0), min(high, 1))
+    for line in axes.lines:
+        line.set_clip_on(False)
 
 
 def embedded(axes: Axes) -> str:
@@ -61,20 +80,28 @@ def per_client(clients: Sequence[Row]) -> Axes:
         np.arange(len(clients) + 1) - 0.5,
         np.zeros(len(clients)),
     )
-    good, junk = (np.array([client[kind] for client in clients]) for kind in ("good", "junk"))
-    kept, removed = (np.array([client[name] or 0 for client in clients]) for name in ("kept", "removed"))
-    parts = [
-        ("good, kept", good * kept, BLUE),
-        ("junk, kept", junk * (1 - removed), RED),
-        ("good, dropped", good * (1 - kept), "#000000"),
-        ("junk, dropped", junk * removed, "#dddddd"),
-    ]
+    if clients[0]["good"] is None:
+        images, used = (np.array([client[name] for client in clients]) for name in ("images", "trained_on"))
+        parts = [("kept", used, BLUE), ("dropped", images - used, "#dddddd")]
+    else:
+        good, junk = (np.array([client[kind] for client in clients]) for kind in ("good", "junk"))
+        kept, removed = (np.array([client[name] or 0 for client in clients]) for name in ("kept", "removed"))
+        parts = [
+            ("good, kept", good * kept, BLUE),
+            ("junk, kept", junk * (1 - removed), RED),
+            ("good, dropped", good * (1 - kept), "#000000"),
+            ("junk, dropped", junk * removed, "#dddddd"),
+        ]
     for label, heights, colour in parts:
         axes.stairs(base + heights, edges, baseline=base, fill=True, color=colour, label=label)
         base = base + heights
     axes.vlines(edges[1:-1], 0, base.max(), color="white", linewidth=min(6, 30 / len(clients)))
     axes.set_ylim(0, 1.4 * base.max())
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(clients) <= NAMED_CLIENTS:
+        letters = 60 // len(clients)
+        axes.set_xticks(range(len(clients)), [literal(client["name"][:letters]) for client in clients], fontsize=8)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes
 
 

@@ -19,6 +19,7 @@ from fedfilter.flower.server import Weights, federate, stock_strategy
 from fedfilter.flower.simulated import SeededPrivacy, TakeTurns
 from fedfilter.simulation.checkpoint import Checkpoint
 from fedfilter.simulation.scoring import Exam
+from fedfilter.training.streamed import Inputs
 from fedfilter.training.task import Task
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ class Federation:
     name: str
     config: Config
     task: Task
-    clients: Sequence[tuple[torch.Tensor, torch.Tensor]]
-    """Each client's inputs and labels, before any filter."""
+    clients: Sequence[Inputs]
+    """Each client's inputs, before any filter."""
     start: Checkpoint
     exam: Exam
     rescreen: Callable[[torch.nn.Module], list[Mask]] | None = None
@@ -53,8 +54,10 @@ class Federation:
         return state
 
     def _train_rounds(self, state: Checkpoint, rounds: range, path: Path, advance: Callable[[int], None]) -> None:
-        pairs = enumerate(zip(self.clients, map(torch.from_numpy, state.keep), strict=True))
-        nodes = [Node(self.task, inputs[keep], labels[keep], number) for number, ((inputs, labels), keep) in pairs]
+        nodes = [
+            Node(self.task, inputs[torch.from_numpy(keep)], torch.from_numpy(labels[keep]), number)
+            for number, (inputs, keep, labels) in enumerate(zip(self.clients, state.keep, state.labels, strict=True))
+        ]
         mods: list[Any] = [TakeTurns(turns(self.config))]
         if budget := budget_of(self.config):
             mods.append(SeededPrivacy(budget, self.config.seed))
@@ -64,9 +67,11 @@ class Federation:
 
             def on_round(number: int, weights: Weights) -> None:
                 nonlocal clock
-                seconds, model = time.perf_counter() - clock, self.task.model(weights)
-                state.weights = {name: value.clone() for name, value in model.state_dict().items()}
-                state.rounds.append({"round": number, **self.exam.grade(model), "seconds": seconds})
+                seconds = time.perf_counter() - clock
+                with self.task.borrowed(weights) as model:
+                    state.weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+                    state.guesses, figures = self.exam.grade(model)
+                state.rounds.append({"round": number, **figures, "seconds": seconds})
                 state.write(path)
                 advance(1)
                 clock = time.perf_counter()
@@ -83,7 +88,7 @@ class Federation:
     def _at_once(self, nodes: Sequence[Node]) -> int:
         """How many clients can train side by side, with none waiting long for the largest."""
         sizes = [len(node.labels) for node in nodes]
-        return 1 if self.task.is_own else round(self.config.clients.per_round * sum(sizes) / max(1, *sizes))
+        return 1 if self.task.may_draw else round(self.config.clients.per_round * sum(sizes) / max(1, *sizes))
 
 
 def turns(config: Config) -> dict[int, set[int]]:
@@ -94,15 +99,14 @@ def turns(config: Config) -> dict[int, set[int]]:
 
 
 def budget_of(config: Config) -> "Budget | None":
-    """Enough noise for the client chosen most often. The public size is the clients' mean, before any filter."""
-    privacy, clients, train = config.privacy, config.clients, config.train
+    """Enough noise for the client chosen most often."""
+    privacy, train = config.privacy, config.train
     if privacy.mode == "off":
         return None
     from fedfilter.privacy.budget import Budget  # Opacus takes seconds to import
 
     return Budget(
-        **privacy.model_dump(exclude={"examples"}),
-        examples=privacy.examples or max(1, round(np.mean(clients.good) + np.mean(clients.junk))),
+        **privacy.model_dump(),
         rounds=max(Counter(client for chosen in turns(config).values() for client in chosen).values()),
         batch_size=train.batch_size,
         epochs=train.epochs,

@@ -10,13 +10,14 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
+from fedfilter.config import SCREENED_ARMS
 from fedfilter.errors import FedFilterError
 from fedfilter.storage import make_folder, write_text
 
 FORMAT = 1
 MARKER, REPORT = "run.json", "report.html"
 MAKER = ".maker"
-WORK = re.compile(r"[0-9a-f]{16}-(task\.filter|[a-z]+\.safetensors)")
+WORK = re.compile(r"[0-9a-f]{16}-(task\.filter|[a-z-]+\.safetensors)")
 
 
 def free_folder(name: str, settings: Any) -> Path:
@@ -92,7 +93,7 @@ def _written(folder: Path, settings: Any) -> list[Path]:
         work = [f"work/{path.name}" for path in folder.glob("work/*") if WORK.fullmatch(path.name)]
         names = ["sweep.csv", *["curves.csv"] * (not settings["train"]), *work]
     else:
-        screened = ["decisions.csv", "task.filter"] if {"filter", "random"} & set(settings["arms"]) else []
+        screened = ["decisions.csv", "task.filter"] if set(SCREENED_ARMS) & set(settings["arms"]) else []
         names = [
             "summary.json",
             "split.json",

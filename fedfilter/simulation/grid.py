@@ -33,9 +33,10 @@ def grid(base: Config, over: Sequence[str], seeds: int) -> list[Point]:
     points = []
     for offset, *chosen in product(range(seeds), *values):
         setting = dict(zip(axes, chosen, strict=True))
-        config = with_values(base.model_dump(mode="json"), setting)
+        config = with_values(base.model_dump(mode="json", exclude_unset=True), setting)
+        config = with_values(config.model_dump(mode="json", exclude_unset=True), {"seed": config.seed + offset})
         shown = {key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in setting.items() if key != "seed"}
-        points.append(Point(shown, with_values(config.model_dump(mode="json"), {"seed": config.seed + offset})))
+        points.append(Point(shown, config))
     return points
 
 

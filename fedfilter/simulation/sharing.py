@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fedfilter.config import TIMM
 from fedfilter.config_files import import_named
 from fedfilter.images.collection import Images
 from fedfilter.provenance import code_key
@@ -41,17 +42,18 @@ def digest(*settings: Any) -> str:
 
 
 def content(collections: Iterable[Images]) -> str:
-    """A hash of images that are held as arrays, and of their labels."""
+    """A hash of decoded images, and of their labels."""
     found = hashlib.sha256()
     for images in collections:
-        found.update(np.ravel(images.items).data)
+        for pixels in [images.items] if isinstance(images.items, np.ndarray) else images.items:
+            found.update(np.ravel(pixels).data)
         found.update(images.targets.tobytes())
     return found.hexdigest()
 
 
 def own_code(name: str) -> str:
     """The source of `module` in `module:function`, and of the function's own. Empty for a built-in name."""
-    if ":" in name:
+    if ":" in name and not name.startswith(TIMM):
         with suppress(OSError, TypeError):  # a module with no file
             parts = import_named(name), sys.modules[name.partition(":")[0]]
             return " ".join(Path(inspect.getfile(part)).read_bytes().hex() for part in parts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -11,10 +11,13 @@ from torch import nn
 from fedfilter.config import Recipe
 from fedfilter.hardware import device, mixed_precision
 from fedfilter.training.augment import as_input, shift_and_flip
+from fedfilter.training.losses import loss_of
+from fedfilter.training.optimizers import optimizer_for
+from fedfilter.training.streamed import Inputs
 
-MOMENTUM = 0.9
 WARM_UP = 0.15
-PREDICT_BATCH = {"cpu": 128, "cuda": 2048}
+PREDICT_IMAGES, PREDICT_PIXELS = 128, 16 * 224**2  # at most, in a batch on a CPU
+GPU_FACTOR = 16
 
 
 class Epoch(Protocol):
@@ -48,7 +51,7 @@ class Shuffled:
         order = torch.randperm(count, generator=self.generator, device=self.generator.device)
         return list(order.tensor_split(-(-count // self.batch_size)))
 
-    def attach(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> tuple[nn.Module, torch.optim.Optimizer]:
+    def attach(self, model: nn.Module, optimizer: Any) -> tuple[nn.Module, Any]:
         return model, optimizer
 
     def precision(self) -> AbstractContextManager[object]:
@@ -63,7 +66,7 @@ class Shuffled:
 @torch.backends.cudnn.flags(enabled=True, deterministic=True)
 def train(
     model: nn.Module,
-    inputs: torch.Tensor,
+    inputs: Inputs,
     labels: torch.Tensor,
     recipe: Recipe,
     *,
@@ -78,29 +81,34 @@ def train(
     `part` = (i, n) makes this call the i-th of n that share one learning-rate schedule.
     `proximal` is FedProx's μ: it adds μ/2 · ‖w − w₀‖² to the loss.
     """
-    inputs, labels = inputs.to(device()), labels.to(device())
+    labels = labels.to(device())
+    if isinstance(inputs, torch.Tensor):
+        inputs = inputs.to(device())
     model.to(device(), memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     generator = torch.Generator(device()).manual_seed(seed)
-    sampler = sampler or Shuffled(recipe.batch_size, generator)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     start = [weight.detach().clone() for weight in weights] if proximal else []
-    sgd = torch.optim.SGD(weights, recipe.rate, MOMENTUM, weight_decay=recipe.weight_decay, nesterov=True)
-    sgd.register_step_post_hook(lambda *_: _pull(weights, start, sgd.param_groups[0]["lr"] * proximal))
-    model, optimizer = sampler.attach(model, sgd)
+    inner, criterion = optimizer_for(model, recipe, wrapped=sampler is not None), loss_of(recipe)
+    rates = [group["lr"] for group in inner.param_groups]
+    if proximal:
+        inner.register_step_post_hook(lambda *_: _pull(inner.param_groups, start, proximal))
+    sampler = sampler or Shuffled(recipe.batch_size, generator)
+    model, optimizer = sampler.attach(model, inner)
 
     losses = []
     for epoch in range(part[0] * recipe.epochs, (part[0] + 1) * recipe.epochs):
         batches, total, seen = sampler.batches(len(inputs)), torch.zeros((), device=device()), 0
         for step, rows in enumerate(batches):
             done = (epoch + (step + 0.5) / len(batches)) / (part[1] * recipe.epochs)
-            sgd.param_groups[0]["lr"] = recipe.rate * (_triangle(done) if recipe.schedule == "triangle" else 1)
+            for group, rate in zip(inner.param_groups, rates, strict=True):
+                group["lr"] = rate * (_triangle(done) if recipe.schedule == "triangle" else 1)
             rows = rows.to(device())
-            batch = inputs[rows]
+            batch = inputs[rows].to(device())
             if batch.ndim == 4 and (recipe.shift or recipe.flip):
                 batch = shift_and_flip(batch, recipe.shift, recipe.flip & sampler.flips(rows, epoch), generator)
             with sampler.precision():
                 logits = model(as_input(batch))
-            loss = nn.functional.cross_entropy(logits.float(), labels[rows], label_smoothing=recipe.label_smoothing)
+            loss = criterion(logits.float(), labels[rows], done)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -112,12 +120,13 @@ def train(
 
 
 @torch.no_grad()  # not inference mode, in which moving the model would freeze its buffers
-def predict(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+def predict(model: nn.Module, inputs: Inputs) -> torch.Tensor:
     """Logits, on the CPU."""
     model.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    pixels = inputs.shape[1] * inputs.shape[2] if len(inputs.shape) == 4 else 1
+    size = max(1, min(PREDICT_IMAGES, PREDICT_PIXELS // pixels)) * (1 if device().type == "cpu" else GPU_FACTOR)
     with mixed_precision():
-        batches = inputs.split(PREDICT_BATCH[device().type])
-        return torch.cat([model(as_input(batch.to(device()))) for batch in batches]).float().cpu()
+        return torch.cat([model(as_input(batch.to(device()))) for batch in inputs.split(size)]).float().cpu()
 
 
 def _triangle(done: float) -> float:
@@ -125,6 +134,7 @@ def _triangle(done: float) -> float:
 
 
 @torch.no_grad()
-def _pull(weights: Iterable[torch.Tensor], targets: Iterable[torch.Tensor], step: float) -> None:
-    for weight, target in zip(weights, targets, strict=False):
+def _pull(groups: Iterable[dict[str, Any]], targets: Iterable[torch.Tensor], proximal: float) -> None:
+    steps = ((weight, group["lr"] * proximal) for group in groups for weight in group["params"])
+    for (weight, step), target in zip(steps, targets, strict=True):
         weight.lerp_(target, step / (1 + step))

@@ -35,9 +35,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def cnn(classes: int, side: int, *, group_norm: bool = False, channels: int = CHANNELS) -> Classifier:
+def cnn(
+    classes: int, side: int, *, group_norm: bool = False, channels: int = CHANNELS, kind: type[nn.Conv2d] = nn.Conv2d
+) -> Classifier:
     """Three convolutions and two linear layers. DP-SGD needs `group_norm`: BatchNorm mixes images."""
-    layers = [_stage(*widths, group_norm) for widths in pairwise((3, channels, 2 * channels, 4 * channels))]
+    layers = [_stage(*widths, group_norm, kind) for widths in pairwise((3, channels, 2 * channels, 4 * channels))]
     cells = -(-side // 8)
     if cells > 4:
         layers.append(nn.AvgPool2d(cells // 4))
@@ -75,9 +77,9 @@ def whiten(network: Classifier, batch: torch.Tensor) -> None:
     network.get_parameter("features.1.weight").copy_(torch.cat([filters, -filters]))
 
 
-def _stage(inputs: int, outputs: int, group_norm: bool) -> nn.Module:
+def _stage(inputs: int, outputs: int, group_norm: bool, kind: type[nn.Conv2d]) -> nn.Module:
     """Pooling comes first, which spares the other layers three quarters of their work."""
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    convolution = kind(inputs, outputs, 3, padding=1, bias=False)
     norm = nn.GroupNorm(GROUPS, outputs) if group_norm else nn.BatchNorm2d(outputs, momentum=NORM_MOMENTUM)
     return nn.Sequential(convolution, nn.MaxPool2d(2, ceil_mode=True), norm, nn.ReLU())
 
