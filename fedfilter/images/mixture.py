@@ -80,7 +80,7 @@ def mix(data: Data, clients: Clients, seed: int, sides: tuple[int, int] = (8, 64
     (reference, original_reference), (test, _) = decoded(good.reference.images), decoded(good.test.images)
     classes = len(test.classes or ())
     junk, junk_truth = _junk(data, sum(junk_counts), classes, junk_rng)
-    gray = all((image == image[..., :1]).all() for image in (reference or test).items)
+    gray = not data.sites and all((image == image[..., :1]).all() for image in (reference or test).items)
     to_gray = partial(photograph, camera="gray", rng=junk_rng) if gray else None
     junk_shares = np.split(np.arange(len(junk)), np.cumsum(junk_counts)[:-1])
     noisy = np.random.default_rng([seed, NOISY_STREAM]).permutation(clients.count) < round(

@@ -45,6 +45,7 @@ def test_the_demo_shows_the_filter_helping(tmp_path, capsys):
     commands.simulate("demo", [], tmp_path, overwrite=False)
     arms = json.loads((tmp_path / "summary.json").read_text())["arms"]
     assert arms["filter"]["accuracy"] > arms["none"]["accuracy"] + 0.03
+    assert arms["filter"]["accuracy"] > arms["reference"]["accuracy"] + 0.03
     assert min(arms["filter"]["kept"], arms["filter"]["removed"]) > 0.95
     assert [(arms[name]["kept"], arms[name]["removed"]) for name in ("none", "oracle", "reference")] == [
         (1, 0),
@@ -158,6 +159,7 @@ def test_the_random_arm_drops_as_many_and_warm_start_helps(tmp_path):
 def test_a_model_and_data_of_ones_own(tmp_path, digits):
     np.savez(tmp_path / "good.npz", x=digits.good[0], y=digits.good[1])
     own = ["train.model=experiments.own_ideas:mlp", f"data.good={tmp_path}/good.npz", "train.epochs=10"]
+    own += ["train.loss=experiments.own_ideas:brier", "train.strategy=experiments.own_ideas:Equal"]
     assert simulate(tmp_path / "run", "arms=oracle", *own)["oracle"]["accuracy"] > 0.6
 
 
