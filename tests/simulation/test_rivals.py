@@ -68,3 +68,8 @@ def test_cleanlab_finds_wrong_labels_and_leaves_tiny_clients_alone():
     assert keep[wrong].mean() < 0.2 and keep[~wrong].mean() > 0.95
     assert cleanlab_keeps(points[:4], labels[:4]).all()
     assert not len(cleanlab_keeps(points[:0], labels[:0]))
+
+
+def test_the_examples_of_a_loss_and_a_strategy_learn(tmp_path):
+    own = ["train.loss=experiments.own_ideas:brier", "train.strategy=experiments.own_ideas:Equal"]
+    assert simulate(tmp_path, "arms=oracle", "train.epochs=6", *own)["oracle"]["accuracy"] > 0.6

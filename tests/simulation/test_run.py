@@ -159,7 +159,6 @@ def test_the_random_arm_drops_as_many_and_warm_start_helps(tmp_path):
 def test_a_model_and_data_of_ones_own(tmp_path, digits):
     np.savez(tmp_path / "good.npz", x=digits.good[0], y=digits.good[1])
     own = ["train.model=experiments.own_ideas:mlp", f"data.good={tmp_path}/good.npz", "train.epochs=10"]
-    own += ["train.loss=experiments.own_ideas:brier", "train.strategy=experiments.own_ideas:Equal"]
     assert simulate(tmp_path / "run", "arms=oracle", *own)["oracle"]["accuracy"] > 0.6
 
 
