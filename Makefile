@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# TORCH=cpu takes PyTorch's CPU build, which spares gigabytes of CUDA libraries. It applies to a new .venv.
+TORCH ?=
 BIN := .venv/bin
 
 .PHONY: demo test test-deployment
@@ -20,10 +22,17 @@ test-deployment: .venv/installed-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/python
+.venv/torch: | $(BIN)/python
+ifneq ($(TORCH),)
+	$(BIN)/python -m pip install uv
+	$(BIN)/uv pip install --python $(BIN)/python --torch-backend=$(TORCH) torch torchvision
+endif
+	touch $@
+
+.venv/installed: pyproject.toml | .venv/torch
 	$(BIN)/python -m pip install -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
+.venv/installed-dev: pyproject.toml | .venv/torch
 	$(BIN)/python -m pip install -e '.[dev]'
 	touch $@ .venv/installed
