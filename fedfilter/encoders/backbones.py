@@ -4,20 +4,23 @@ import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
 from fedfilter.encoders import dinov2, mobilenet
 from fedfilter.encoders.encoder import Encoder, fingerprint
+from fedfilter.encoders.weight_cache import Weights, cached_weights
 from fedfilter.errors import FedFilterError, first_line
 from fedfilter.hardware import device, matrix_type
 from fedfilter.storage import StrPath, data_folder
 
 EncoderChoice = str | torch.nn.Module
 """A timm name, as `NAME` or `NAME@PIXELS`, or a module that takes N×3×size×size tensors in [0, 1]."""
-WITHOUT_TIMM = {dinov2.NAME: dinov2.DinoV2, mobilenet.NAME: mobilenet.mobilenet}
+WITHOUT_TIMM = {module.NAME: module for module in (dinov2, mobilenet)}
 """Importing timm takes as long as the scout needs for a thousand photos, so the default encoders do without it."""
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -35,13 +38,19 @@ def open_encoder(
 
 def fetched(spec: Mapping[str, Any]) -> Encoder:
     """The pretrained encoder that `spec` describes, by name. Its weights must be the very same."""
-    found = _pretrained({key: spec[key] for key in ("name", "size", "stages") if key in spec}, None)
-    if found.spec["fingerprint"] != spec["fingerprint"]:
-        raise FedFilterError(
-            f"the weights of {spec['name']} here are not those that the filter was fitted with. "
-            f"Put those at {weights_place(spec['name'])}, or save the filter with its weights."
-        )
-    return timm_encoder(spec, found.weights)
+
+    def checked() -> Weights:
+        found = _pretrained({key: spec[key] for key in ("name", "size", "stages") if key in spec}, None)
+        if found.spec["fingerprint"] != spec["fingerprint"]:
+            raise FedFilterError(
+                f"the weights of {spec['name']} here are not those that the filter was fitted with. "
+                f"Put those at {weights_place(spec['name'])}, or save the filter with its weights."
+            )
+        return found.weights
+
+    place = weights_place(spec["name"])
+    source = f"{spec['fingerprint']} {place.exists() and place.stat().st_ctime_ns}"  # a new file there is checked
+    return timm_encoder(spec, cached_weights(source, checked))
 
 
 def weights_place(name: str) -> Path:
@@ -49,12 +58,12 @@ def weights_place(name: str) -> Path:
     return data_folder() / f"{name}.safetensors"
 
 
-def timm_encoder(spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> Encoder:
+def timm_encoder(spec: Mapping[str, Any], weights: Weights) -> Encoder:
     """An encoder from stored weights, with no download."""
 
     def build() -> torch.nn.Module:
-        if spec["name"] in WITHOUT_TIMM and "stages" not in spec:
-            return _Normalising(WITHOUT_TIMM[spec["name"]](weights, matrix_type()), IMAGENET)
+        if own := _without_timm(spec):
+            return _Normalising(own.Network(weights, matrix_type()), IMAGENET)
         with torch.random.fork_rng(devices=[]):
             network = _create(spec, pretrained=False)
         network.load_state_dict(weights)
@@ -83,6 +92,23 @@ class _Normalising(torch.nn.Module):
         return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
 
 
+def _without_timm(spec: Mapping[str, Any]) -> ModuleType | None:
+    return None if "stages" in spec else WITHOUT_TIMM.get(spec["name"])
+
+
+def _published(design: Mapping[str, Any], file: Path | None) -> tuple[torch.nn.Module, Weights]:
+    """The network, and its weights under timm's names. A user's `file` may be in any form that timm reads."""
+    if (own := _without_timm(design)) and not file:
+        from huggingface_hub import hf_hub_download
+
+        download = hf_hub_download(f"timm/{design['name']}", "model.safetensors")
+        weights = own.adapted(load_file(download, backend="pread"), design["size"])
+        return own.Network(weights, torch.float32), weights
+    with torch.random.fork_rng(devices=[]):
+        network = _create(design, pretrained=True, pretrained_cfg_overlay=file and {"file": os.fspath(file)})
+    return network, network.state_dict()
+
+
 def _create(spec: Mapping[str, Any], **options: Any) -> Any:
     import timm
 
@@ -100,10 +126,8 @@ def _create(spec: Mapping[str, Any], **options: Any) -> Any:
 def _pretrained(design: dict[str, Any], weights: StrPath | None) -> Encoder:
     place = weights_place(name := design["name"])
     file = Path(weights) if weights else place if place.exists() else None
-    overlay = file and {"file": os.fspath(file)}
     try:
-        with torch.random.fork_rng(devices=[]):
-            network = _create(design, pretrained=True, pretrained_cfg_overlay=overlay)
+        network, published = _published(design, file)
     except FedFilterError:
         raise
     except Exception as error:  # the hub's client, safetensors and torch each have their own
@@ -114,7 +138,7 @@ def _pretrained(design: dict[str, Any], weights: StrPath | None) -> Encoder:
             f"as {place}, or use the method fast, which needs no download."
         ) from error
     width = len(_answer(network.to(device()).eval(), design["size"]))
-    stored = {key: _compact(value.cpu()) for key, value in network.state_dict().items()}
+    stored = {key: _compact(value) for key, value in published.items()}
     spec = {"kind": "timm", **design, "width": width}
     return timm_encoder(spec | {"fingerprint": fingerprint(str(spec), stored)}, stored)
 

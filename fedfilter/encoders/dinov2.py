@@ -1,5 +1,6 @@
 """DINOv2-small's class token from timm's weights, with no import of timm."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -10,8 +11,16 @@ NAME = "vit_small_patch14_dinov2.lvd142m"
 DEPTH, HEADS, PATCH, EPSILON = 12, 6, 14, 1e-6
 
 
-class DinoV2(nn.Module):
-    """Takes normalised images of the size that `pos_embed` was resampled for. Matrices are held as `dtype`."""
+def adapted(published: Mapping[str, torch.Tensor], size: int) -> dict[str, torch.Tensor]:
+    """timm's file as timm loads it for images of `size` pixels: with the positions resampled."""
+    first, grid = published["pos_embed"].tensor_split([1], 1)
+    grid = grid.unflatten(1, (math.isqrt(grid.shape[1]), -1)).permute(0, 3, 1, 2)
+    grid = functional.interpolate(grid, max(size // PATCH, 1), mode="bicubic", antialias=True)
+    return {**published, "pos_embed": torch.cat([first, grid.flatten(2).transpose(1, 2)], 1)}
+
+
+class Network(nn.Module):
+    """Takes normalised images of the size that the weights were `adapted` to. Matrices are held as `dtype`."""
 
     def __init__(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
         super().__init__()

@@ -14,29 +14,31 @@ PARTS = {"conv": "bn1", **{f"{part}.conv": f"{part}.bn" for part in ("dw_start",
 """The convolutions that a block may have, in order, and their BatchNorms."""
 HALVING = ("conv_stem", "blocks.0.0.conv", "blocks.1.0.conv", "blocks.2.0.dw_mid.conv", "blocks.3.0.dw_mid.conv")
 LINEAR = ("dw_start.conv", "pw_proj.conv")
-EPSILON = 1e-5
+NORM_KEYS, EPSILON = ("running_mean", "running_var", "weight", "bias"), 1e-5
 
 
-def mobilenet(weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> nn.Module:
-    """Takes normalised images. Its kernels are held as `dtype`."""
+def adapted(published: Mapping[str, torch.Tensor], size: int) -> dict[str, torch.Tensor]:
+    """timm's file as timm loads it with no classes. It serves every size."""
+    return {name: value for name, value in published.items() if not name.startswith("classifier.")}
 
-    def layer(convolution: str, norm: str) -> nn.Module:
-        mean, variance, scale, shift = (
-            weights[f"{norm}.{key}"] for key in ("running_mean", "running_var", "weight", "bias")
-        )
-        kernel = weights[f"{convolution}.weight"].float()
-        kernel, bias = fuse_conv_bn_weights(kernel, None, mean, variance, EPSILON, scale, shift)
-        return _Convolution(
-            kernel.to(dtype), bias.to(dtype), 1 + (convolution in HALVING), not convolution.endswith(LINEAR)
-        )
 
-    def block(name: str, *, first: bool) -> nn.Module:
-        parts = [part for part in PARTS if f"{name}.{part}.weight" in weights]
-        kind = nn.Sequential if first or len(parts) == 1 else _Residual
-        return kind(*(layer(f"{name}.{part}", f"{name}.{PARTS[part]}") for part in parts))
+class Network(nn.Sequential):
+    """Takes normalised images. Kernels are held as `dtype`."""
 
-    blocks = [block(f"blocks.{stage}.{n}", first=not n) for stage, count in enumerate(BLOCKS) for n in range(count)]
-    return nn.Sequential(layer("conv_stem", "bn1"), *blocks, nn.AdaptiveAvgPool2d(1), layer("conv_head", "norm_head"))
+    def __init__(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
+        def layer(name: str, norm: str) -> nn.Module:
+            mean, variance, scale, shift = (weights[f"{norm}.{key}"] for key in NORM_KEYS)
+            kernel = weights[f"{name}.weight"].float()
+            kernel, bias = fuse_conv_bn_weights(kernel, None, mean, variance, EPSILON, scale, shift)
+            return _Convolution(kernel.to(dtype), bias.to(dtype), 1 + (name in HALVING), not name.endswith(LINEAR))
+
+        def block(name: str, *, first: bool) -> nn.Module:
+            parts = [part for part in PARTS if f"{name}.{part}.weight" in weights]
+            kind = nn.Sequential if first or len(parts) == 1 else _Residual
+            return kind(*(layer(f"{name}.{part}", f"{name}.{PARTS[part]}") for part in parts))
+
+        blocks = [block(f"blocks.{stage}.{n}", first=not n) for stage, count in enumerate(BLOCKS) for n in range(count)]
+        super().__init__(layer("conv_stem", "bn1"), *blocks, nn.AdaptiveAvgPool2d(1), layer("conv_head", "norm_head"))
 
 
 class _Convolution(nn.Module):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -42,6 +43,20 @@ def test_the_default_encoders_give_timms_embeddings_without_it(default, precisio
     monkeypatch.setattr(timm, "create_model", None)
     ours, expected = default
     assert np.linalg.norm(ours._run(X[:4]) - expected) < error * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("name", "size"), [(dinov2.NAME, 30), (mobilenet.NAME, 32)])
+def test_a_download_gives_timms_weights_bit_for_bit_and_is_then_cached(name, size, tmp_path, monkeypatch):
+    """A filter that was saved without its weights holds their hash."""
+    monkeypatch.setenv("FEDFILTER_DATA", str(tmp_path))
+    monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path))
+    save_file(timm.create_model(name).state_dict(), file := tmp_path / "model.safetensors")
+    by_timm = backbones.open_encoder(name, size=size, weights=file)
+    with mock.patch("huggingface_hub.hf_hub_download", return_value=file) as download:
+        first, again = backbones.fetched(by_timm.spec), backbones.fetched(by_timm.spec)
+    download.assert_called_once_with(f"timm/{name}", "model.safetensors")
+    assert first.weights.keys() == again.weights.keys() == by_timm.weights.keys()
+    assert all(torch.equal(again.weights[key], value) for key, value in by_timm.weights.items())
 
 
 class Watch(TorchDispatchMode):

@@ -57,7 +57,7 @@ def test_an_unreadable_image_is_tried_again(fast, digits, runs, tmp_path):
 def test_a_new_process_screens_with_no_heavy_import(filter_file, folders):
     code = "import sys, fedfilter; fedfilter.load(sys.argv[1]).subset(sys.argv[2]); print(*sys.modules)"
     imported = set(python("-c", code, filter_file, folders["mixed"], check=True).stdout.split())
-    assert not imported & {"timm", "torchvision", "torch._dynamo", "sklearn", "rich", "flwr", "pydicom"}
+    assert not imported & {"timm", "torchvision", "torch._dynamo", "scipy", "sklearn", "rich", "flwr", "pydicom"}
 
 
 def test_any_change_is_decided_afresh(on_pixels, digits, runs):
