@@ -26,7 +26,7 @@ class Batch:
         _, rows, position = np.unique(
             np.column_stack([ranks, images.targets]), return_index=True, return_inverse=True, axis=0
         )
-        return cls(images.take(rows), pick(digests, rows), side), position.ravel()
+        return cls(images.lazy().take(rows), pick(digests, rows), side), position.ravel()
 
     def __len__(self) -> int:
         return len(self.images)

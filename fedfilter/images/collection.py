@@ -23,7 +23,7 @@ T = TypeVar("T")
 NO_LABEL = -1
 MAX_DECODERS = 16  # each may hold one full-size image
 HASHED_AT_ONCE = 4096
-SMALL_FILE = 8192  # bytes; on smaller files, threads only wait for each other
+SMALL_ITEM = 8192  # bytes; on smaller files or arrays, threads only wait for each other
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
         paths = self.paths and pick(self.paths, index)
         return replace(self, items=pick(self.items, index), targets=self.targets[index], paths=paths)
 
+    def lazy(self) -> "Images":
+        """The same images, of which `take` copies no pixel."""
+        is_array = isinstance(self.items, np.ndarray | torch.Tensor)
+        return replace(self, items=Lazy(self.items.__getitem__, range(len(self)))) if is_array else self
+
     def unlabelled(self) -> "Images":
         return replace(self, targets=np.full(len(self), NO_LABEL), classes=None, declared=0)
 
@@ -135,7 +140,7 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
         def stamps(rows: Ints) -> list[bytes]:
             if isinstance(self.items, Lazy) and self.paths is None:  # fetching an item may cost more than its digest
                 return [b""] * len(rows)
-            return [found or b"" for found in self._each(lambda raw: stamp(raw, side), rows, threads=False)]
+            return [own or b"" for own in self._each(lambda raw: stamp(raw, side), rows, threads=self.paths is None)]
 
         before = stamps(rows)
         key_of = dict(zip(stamped := list(filter(None, before)), image_keys("digest", stamped), strict=True))
@@ -169,19 +174,16 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
             return [attempt(row) for row in rows.tolist()]
 
         rows, workers = np.arange(len(self)) if rows is None else rows, workers_within(MAX_DECODERS) if threads else 1
-        if (
-            workers < 2
-            or not len(rows)
-            or isinstance(self.items, np.ndarray | torch.Tensor)
-            or _are_small_files(self.items)
-        ):
+        if workers < 2 or not len(rows) or _are_small(self.items):
             return run(rows)
         with streamed(run, np.array_split(rows, min(4 * workers, len(rows))), workers) as parts:
             return [result for part in parts for result in part]
 
 
-def _are_small_files(items: Any) -> bool:
+def _are_small(items: Any) -> bool:
+    if isinstance(items, np.ndarray | torch.Tensor):
+        return items[:1].nbytes < SMALL_ITEM and items.ndim > 1
     if not isinstance(items, list):
         return False
     sample = items[:: len(items) // 4 + 1]
-    return all(is_file(raw) and os.path.isfile(raw) and os.path.getsize(raw) < SMALL_FILE for raw in sample)
+    return all(is_file(raw) and os.path.isfile(raw) and os.path.getsize(raw) < SMALL_ITEM for raw in sample)
