@@ -1,4 +1,4 @@
-"""Real sites with no trusted image, and a pretrained ResNet-18 at 96 px with its defaults, over three seeds.
+"""Real sites with no trusted image, and a pretrained network at 96 px with its defaults, over three seeds.
 
 FEDFILTER_DATA needs office_caltech/SITE/CLASS/, pacs_two/SITE/CLASS/, and caltech_clutter/ with pictures from the web.
 """
@@ -14,23 +14,24 @@ def _paths(*names: str) -> list[str]:
     return [str(data_folder() / name) for name in names]
 
 
-SHARED = {"data.size": 96, "train.model": "timm:resnet18.a1_in1k"}
 TASKS: dict[str, dict[str, Any]] = {
     "office": {
         "data.sites": _paths(*(f"office_caltech/{site}" for site in ("amazon", "Caltech", "dslr", "webcam"))),
         "clients.wrong_labels": 0.4,
+        "train.model": "timm:resnet18.a1_in1k",
     },
     "pacs": {
         "data.sites": _paths("pacs_two/photo", "pacs_two/cartoon"),
         "data.junk": _paths("caltech_clutter"),
         "data.junk_labels": "random",
         "clients.junk": 230,
+        "train.model": "timm:mobilenetv4_conv_small.e2400_r224_in1k",
     },
 }
 
 
 def _run(task: str, arms: list[str]) -> None:
-    record(f"sites-{task}", sweep(None, SHARED | TASKS[task] | {"arms": arms}, seeds=3))
+    record(f"sites-{task}", sweep(None, TASKS[task] | {"data.size": 96, "arms": arms}, seeds=3))
     summarise(f"sites-{task}", ["filter", "oracle"])
 
 

@@ -111,10 +111,11 @@ def sweep(
     train: bool,
     overwrite: bool,
 ) -> None:
-    from fedfilter.simulation.grid import grid
+    from fedfilter.simulation.grid import first_settings, grid
 
-    config, name = _config(source, changes)
-    over = over or ([] if train else [f"filter.method={','.join(settings.METHODS)}"])
+    config, name = _config(source, [*changes, *first_settings(over, "data.sites")])
+    methods = settings.METHODS if config.data.reference else ["auto"]
+    over = over or ([] if train else [f"filter.method={','.join(methods)}"])
     points = grid(config, over, seeds)
     asked = {"config": config.model_dump(mode="json"), "over": list(over), "seeds": seeds, "train": train}
     configs = [point.config for point in points]

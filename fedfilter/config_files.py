@@ -28,12 +28,13 @@ def presets() -> dict[str, Path]:
 def load_config(source: str | None = "demo", settings: Iterable[str] = ()) -> Config:
     """A TOML file or preset, or else the defaults, with `KEY=VALUE` settings on top."""
     values = {key: parse_value(text) for key, text in map(split_setting, settings)}
-    return with_values({} if source is None else _read(source), values)
+    base = {} if source is None else _read(source)
+    return with_values(_without_mixture(base) if "data.sites" in values else base, values)
 
 
 def with_values(base: Mapping[str, Any], values: Mapping[str, Any]) -> Config:
     """`base` with dotted keys replaced."""
-    tree = _without_mixture(base) if "data.sites" in values else dict(base)
+    tree = dict(base)
     for key, value in values.items():
         *sections, leaf = key.split(".")
         branch = tree

@@ -115,23 +115,18 @@ def from_sites(data: Data, rng: np.random.Generator) -> Good:
 
 
 def _classes(sites: dict[str, Images]) -> Classes:
-    """All the sites' labels, by name and in any letter case."""
+    """All the sites' labels: by name in any letter case, or else by number."""
     found = {site: set(images.label_names()) - {""} for site, images in sites.items()}
     numbered = [site for site, names in found.items() if names and all(map(str.isdecimal, names))]
-    names = sorted({plain(name): name for name in sorted(set().union(*found.values()))}.values())
-    if numbered and not all(map(str.isdecimal, names)) and not any(map(str.isdecimal, _shared(found))):
+    named = set().union(*(names for site, names in found.items() if site not in numbered))
+    if numbered and named and not any(map(str.isdecimal, named)):
         raise FedFilterError(f"{numbered[0]} numbers its classes, and other sites name theirs. Label all sites alike.")
-    if len(names) < 2:
+    labels = sorted(set().union(*found.values()))
+    names = sorted({plain(name): name for name in labels}.values())
+    numbers = list(range(len(names))) if named else sorted(set(map(int, labels)))
+    if len(numbers) < 2:
         raise FedFilterError("data.sites need labels of two classes or more. Use one subfolder per class.")
-    if all(map(str.isdecimal, names)):
-        names.sort(key=int)
-        return Classes(names, [int(name) for name in names])
-    return Classes(names, range(len(names)))
-
-
-def _shared(found: dict[str, set[str]]) -> set[str]:
-    """The labels of the sites that have names among them."""
-    return set().union(*(names for names in found.values() if not all(map(str.isdecimal, names))))
+    return Classes(names if named else list(map(str, numbers)), numbers)
 
 
 def _from_path(key: str, name: str, classes: Classes) -> Part:

@@ -6,7 +6,7 @@ from fedfilter.simulation.gain import BASELINE, CONFIDENCE, Gain
 
 ARMS = ("filter", "relabel")
 NEGLIGIBLE = 0.01
-ONE_SEED = "With one seed, the interval leaves out the chance in training. `fedfilter sweep --seeds 3` includes it."
+ONE_SEED = "With one seed, the interval leaves out the chance in training. A sweep with --seeds 3 includes it."
 
 
 def sentences(gains: Mapping[str, Gain], where: str = "") -> list[str]:

@@ -1,7 +1,7 @@
 """One config, from data to figures. Each step is done when first needed, and never twice."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -196,7 +196,10 @@ class Experiment:
             case "oracle":
                 return scoring.oracle(self.mixture), labels
             case "cleanlab":
-                return [cleanlab_keeps(self.task.embeddings(own).numpy(), own.targets) for own in sources], labels
+                embed = partial(self.task.embeddings, at_side=not self.config.data.sites)  # as the filter sees them
+                return [
+                    cleanlab_keeps(embed(own).numpy(), own.targets) for own in self.mixture.original_clients
+                ], labels
         return [np.ones(len(images), bool) for images in sources], labels
 
     @cached_property

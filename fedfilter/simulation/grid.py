@@ -40,6 +40,12 @@ def grid(base: Config, over: Sequence[str], seeds: int) -> list[Point]:
     return points
 
 
+def first_settings(over: Sequence[str], key: str) -> list[str]:
+    """The first value of `key` as a `--set` setting, if it is swept."""
+    swept = (_values(key, text)[0] for name, text in map(split_setting, over) if name == key)
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for value in swept]
+
+
 def _values(key: str, text: str) -> list[Any]:
     """Split at the commas that are outside brackets, braces and quotes."""
     parts = [part.strip() for part in re.findall(r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|'[^']*'|[^,])+""", text)]

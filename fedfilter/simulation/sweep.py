@@ -26,11 +26,13 @@ def run_sweep(
     """One row per point and arm. Writes `sweep.csv`, and without training also `curves.csv`."""
     recent = Recent()
 
-    def experiments() -> Iterator[Experiment]:
+    def experiments(points: Sequence[Point] = points) -> Iterator[Experiment]:
         for point in points:
             yield Experiment(point.config, lambda name, key: folder / "work" / f"{key}-{Path(name).name}", recent)
 
-    for warning in dict.fromkeys(filter(None, (experiment.check(train=train) for experiment in experiments()))):
+    # A check decodes the point's images. Other seeds would show nothing new, and the last checked is the first to run.
+    checked = experiments([point for point in reversed(points) if point.config.seed == points[0].config.seed])
+    for warning in dict.fromkeys(filter(None, (experiment.check(train=train) for experiment in checked))):
         warn(warning)
     if train and any(point.config.engine == "ray" for point in points):
         _train_on_ray([experiment for experiment in experiments() if experiment.config.engine == "ray"])

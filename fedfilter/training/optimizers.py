@@ -24,12 +24,12 @@ def optimizer_for(model: nn.Module, recipe: Recipe, *, wrapped: bool) -> Any:
     return torch.optim.SGD(weights, **settings) if wrapped else _Sgd(weights, settings)
 
 
-def _scales(model: Any, weights: list[nn.Parameter]) -> list[float]:
+def _scales(model: nn.Module, weights: list[nn.Parameter]) -> list[float]:
     """Adam's step is as large for any weight, and pretrained networks' weights differ tenfold in size.
 
     So each tensor's rate is relative to its root mean square. A pretrained network's new head has no size yet.
     """
-    head = set(model.get_classifier().parameters()) if hasattr(model, "get_classifier") else set()
+    head = set(getattr(model, "new_weights", ()))
     sizes = torch.stack([weight.detach().square().mean().sqrt() for weight in weights]).tolist()
     return [HEAD_SCALE if w in head else max(size, SMALLEST_SCALE) for w, size in zip(weights, sizes, strict=True)]
 

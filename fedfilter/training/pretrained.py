@@ -13,12 +13,14 @@ from fedfilter.errors import FedFilterError, first_line
 def pretrained(name: str, classes: int, side: int, freeze: float, *, download: bool = True) -> nn.Module:
     """Takes N×3×side×side in [0, 1]. Without `download`, the caller has the weights."""
     network = _create(name, classes, side, download)
-    head = set(network.get_classifier().modules())
-    layers = [layer for layer in network.modules() if layer not in head and list(layer.parameters(recurse=False))]
+    heads = heads if isinstance(heads := network.get_classifier(), tuple) else (heads,)
+    new = {layer for head in heads for layer in head.modules()}
+    layers = [layer for layer in network.modules() if layer not in new and list(layer.parameters(recurse=False))]
     for layer in layers[: round(freeze * len(layers))]:
         for weight in layer.parameters(recurse=False):
             weight.requires_grad_(False)
-    for weight in network.get_classifier().parameters():
+    network.new_weights = [weight for head in heads for weight in _last_layer(head).parameters()]
+    for weight in network.new_weights:
         nn.init.zeros_(weight)  # a random head's first gradients would only harm the features
     for key in ("mean", "std"):
         values = torch.tensor(network.pretrained_cfg[key]).view(-1, 1, 1)
@@ -27,6 +29,10 @@ def pretrained(name: str, classes: int, side: int, freeze: float, *, download: b
     if download:
         _try(network, name, side)
     return network
+
+
+def _last_layer(head: nn.Module) -> nn.Module:
+    return [layer for layer in head.modules() if list(layer.parameters(recurse=False))][-1]
 
 
 def _prepare(network: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:

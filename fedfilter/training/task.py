@@ -87,11 +87,11 @@ class Task:
             return Streamed(images.items) if isinstance(images.items, OnDisk) else torch.from_numpy(images.items)
         return torch.from_numpy(images.pixels(self.side)[0])
 
-    def embeddings(self, images: Images, needed: Mask | None = None) -> torch.Tensor:
-        """By `train.encoder`, with zeros where they are not `needed`."""
+    def embeddings(self, images: Images, needed: Mask | None = None, *, at_side: bool = True) -> torch.Tensor:
+        """By `train.encoder`, with zeros where they are not `needed`. Without `at_side`, it reads at its own size."""
         encoder, rows = _encoder(self.train.encoder), np.arange(len(images))[... if needed is None else needed]
         embeddings = np.zeros((len(images), encoder.spec["width"]), np.float32)
-        embeddings[rows] = encoder.embed(images.take(rows), self.side)[0]
+        embeddings[rows] = encoder.embed(images.take(rows), self.side if at_side else encoder.size)[0]
         return torch.from_numpy(embeddings)
 
 

@@ -95,6 +95,25 @@ def test_a_sweep_of_seeds_with_no_trusted_image(root, tmp_path, monkeypatch, cap
     assert "<td>south.csv</td>" in (tmp_path / "run/report.html").read_text()
 
 
+def test_swept_sites_keep_the_other_settings(root, tmp_path):
+    over = [f'data.sites=["{root}/test","{root}/south.csv"],{root}/trusted']
+    commands.sweep(
+        "cifar", ["arms=none", "train.rounds=1", "data.test=20"], over, 1, tmp_path, train=True, overwrite=False
+    )
+    accuracies = [20 * float(row["accuracy"]) for row in csv.DictReader((tmp_path / "sweep.csv").open())]
+    assert len(accuracies) == 2 and accuracies == pytest.approx(np.round(accuracies))
+
+
+def test_numbered_classes_are_matched_by_value(digits, tmp_path):
+    write_folder(tmp_path / "a", *(part[:40] for part in digits.good))
+    for folder in (tmp_path / "a").iterdir():
+        folder.rename(folder.with_name(f"0{folder.name[0]}"))
+    mixture = mixture_of(f'data.sites=["digits","{tmp_path}/a"]')
+    assert mixture.classes == tuple("0123456789")
+    site = mixture.original_clients[1]
+    assert [int(path[:2]) for path in site.paths] == site.targets.tolist()
+
+
 def test_a_sweep_names_paths_as_briefly_as_tells_them_apart():
     values = ["/data/a/train", "/data/b/train", '["/data/a/train", "mnist"]']
     table = sweep_table([{"data.junk": value, "arm": "filter"} for value in values], ["data.junk"])
