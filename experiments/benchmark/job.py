@@ -6,6 +6,7 @@ That includes importing fedfilter. The work returns the numbers of the kept imag
 
 import csv
 import json
+import os
 import resource
 import sys
 import tempfile
@@ -24,9 +25,9 @@ import fedfilter
 Work = Callable[[], list[int] | None]
 
 
-def numbers(paths: Iterable[str | Path]) -> list[int]:
+def numbers(paths: Iterable[str]) -> list[int]:
     """A client's files are named by their number."""
-    return [int(stem) for path in paths if (stem := Path(path).stem).isdecimal()]
+    return [int(stem) for path in paths if (stem := os.path.basename(path).partition(".")[0]).isdecimal()]
 
 
 def kept(fitted, data: str) -> list[int]:
@@ -80,7 +81,7 @@ def filter_mod(file: str, data: str) -> Work:
     context = Context(1, 1, {"data-dir": data, "filter-file": file}, RecordDict(), {})
 
     def handler(_, context) -> list[int]:
-        return numbers(Path(context.node_config["data-dir"]).glob("*/*"))
+        return numbers(name for _, _, names in os.walk(context.node_config["data-dir"]) for name in names)
 
     return lambda: fedfilter.flower.filter_mod(message, context, handler)
 
