@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fedfilter
 from fedfilter.config_files import load_config
-from fedfilter.filters.methods.forte import Forte, client_novelty
+from fedfilter.filters.methods.forte import Forte, novelty_alone
 from fedfilter.filters.methods.msp import REACH, log_odds, shrink
 from fedfilter.filters.rescreening import with_network
 from fedfilter.images.labels import labelled
@@ -73,7 +73,7 @@ def test_a_crowd_is_novel_to_forte_only_away_from_the_reference(density):
     reference, points = np.split(blobs(rng, 700, width=20)[0], [600])
     forte = Forte.fit(reference, np.arange(600) % 2 == 0, [20], 10, density)
     crowds = points.repeat(12, axis=0) + rng.normal(0, 0.1, (1200, 20))
-    inside, outside = (forte.evidence(client_novelty(forte, crowds + gap, per_image=False)) for gap in (0, 2))
+    inside, outside = (forte.evidence(novelty_alone(forte, crowds + gap)) for gap in (0, 2))
     published = forte.weigh(crowds, np.zeros(1200, int), per_image=False)
     assert inside.p_values.mean() > max(0.4, published.p_values.mean()), "uniform ones have the mean 0.5"
     assert np.median(outside.p_values) < 0.05

@@ -6,7 +6,7 @@ With m anchors a_i, and r(x) the distance from x to its k-th neighbour in its ow
     density   = #{balls that hold x} / (k·m)               coverage = 1[B(x, r(x)) holds some a_i]
 
 r(x) depends on the size of the set, so held-out reference images are scored in one pool with the client's.
-`Forte` is that score alone. The method is `ProbedForte`, which adapts it to a client and sets a probe beside it.
+`Forte` gives that score, as older filter files do. The method is `ProbedForte`: `novelty_alone`, beside a probe.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +62,7 @@ class Forte(Pooled):
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
         """Recall and coverage depend on the other images, so `per_image` does without them."""
         features = np.hstack([prdc(*part, self.k)[:, :: 2 if per_image else 1] for part in self.parts(embeddings)])
-        return self.evidence(self.atypicality(features))
+        return self.evidence(-density_model(self.usual(features), self.density)(features))
 
     def parts(self, embeddings: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
         """For each encoder: the pool, the anchors, and the radii of their balls."""
@@ -72,9 +72,6 @@ class Forte(Pooled):
     def usual(self, features: Floats) -> Floats:
         """The rows of the pool that constants may be fitted to."""
         return features[np.flatnonzero(~self.held_out)]
-
-    def atypicality(self, features: Floats) -> Floats:
-        return -density_model(self.usual(features), self.density)(features)
 
 
 @dataclass(frozen=True)
@@ -94,25 +91,32 @@ class ProbedForte:
 
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
         probed = self.probe.weigh(embeddings, labels, per_image=per_image).probed
-        return replace(self.forte.evidence(client_novelty(self.forte, embeddings, per_image=per_image)), probed=probed)
+        return replace(self.forte.evidence(novelty_alone(self.forte, embeddings)), probed=probed)
 
 
-def client_novelty(forte: Forte, embeddings: Floats, *, per_image: bool) -> Floats:
-    """Forte's score of the pool, changed so that good images do not count as junk for being alike.
+def novelty_alone(forte: Forte, embeddings: Floats) -> Floats:
+    """Forte's score of the pool, with each image on its own: r(x) is the radius of its nearest anchor's ball.
 
-    A client with one camera or few classes crowds together, which shrinks r(x) and with it recall and coverage.
-    So an image's ball is at least as large as its nearest anchor's, and with `per_image` just that large.
-    Features count only where they fall under the usual ones, and by their roots, as counts do.
-    arsinh shortens the score's long tail, in which the decision step would see junk.
+    A client with one camera or few classes crowds together, which would shrink r(x), and with it recall and coverage.
+    Features are counts, so their roots are used. arsinh shortens the score's long tail, which would pass for junk.
     """
-    parts = []
-    for pool, anchors, radii in forte.parts(embeddings):
-        least = radii[nearest(pool, anchors, 1)[1][:, 0]]
-        own = least if per_image else np.maximum(least, ball_radii(pool, forte.k))
-        parts.append(prdc(pool, anchors, radii, forte.k, own))
+    parts = [
+        prdc(pool, anchors, radii, forte.k, radii[nearest(pool, anchors, 1)[1][:, 0]])
+        for pool, anchors, radii in forte.parts(embeddings)
+    ]
     features = np.sqrt(np.hstack(parts))
-    scores = forte.atypicality(np.minimum(features, np.median(forte.usual(features), axis=0)))
+    scores = shortfall(features, forte.usual(features), forte.density)
     return np.asarray(np.arcsinh(scores - np.median(forte.usual(scores))))
+
+
+def shortfall(features: Floats, usual: Floats, kind: str) -> Floats:
+    """How atypical it is for features to fall this far under their `usual` medians. To exceed them counts for nothing.
+
+    It takes the lowest density on the way from the medians, since a few good images make a mode where all are 0.
+    """
+    medians = np.median(usual, axis=0)
+    typicality, below = density_model((usual - medians).clip(max=0), kind), (features - medians).clip(max=0)
+    return np.asarray(-np.min([typicality(step * below) for step in np.linspace(0, 1, 5)], axis=0))
 
 
 def ball_radii(points: Floats, k: int) -> Floats:
