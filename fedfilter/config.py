@@ -16,7 +16,7 @@ LOSSES = ("ce", "gce", "sce", "small-loss")
 STRATEGIES = ("FedAvg", "FedProx", "FedMedian", "FedTrimmedAvg", "Krum", "MultiKrum")
 LEARNING_RATES = {"cnn": 0.05, "resnet": 0.1, "probe": 0.02}
 ADAM_RATE = 0.005
-FINE_TUNING = {"optimizer": "adam", "rounds": 5, "batch_size": 32, "flip": True}
+FINE_TUNING = {"optimizer": "adam", "batch_size": 32, "flip": True}
 """The defaults of `train` that differ for a pretrained network."""
 SCREENED_ARMS = ("filter", "relabel", "random")
 PRIVATE_PROBE_RATE = 0.3 / 256
@@ -176,7 +176,7 @@ class Recipe(Section):
 class Train(Recipe):
     model: str = "cnn"
     encoder: str = DEFAULT_ENCODER
-    freeze: Annotated[float, Field(ge=0, le=1)] = 0.5
+    freeze: Annotated[float, Field(ge=0, le=1)] = 0.75
     """The share of a pretrained network's layers, from the first, that do not train."""
     rounds: Count = 10
     warm_start: Amount = 0
