@@ -6,6 +6,7 @@ from fedfilter.report import plots
 from fedfilter.simulation.experiment import Experiment
 
 FIGURES = ["accuracy", "kept", "removed", "train_seconds"]
+RETENTION = ["filter.threshold", "kept", "removed", "auroc"]
 THRESHOLDS = "filter.threshold=0.5,0.6,0.7,0.8,0.9,adaptive"
 SMALLER = {"clients.good": 900, "clients.junk": 1200, "train.epochs": 1, "train.batch_size": 32, "data.test": 3000}
 """A tenth of the images and epochs, with about as many steps in an epoch."""
@@ -33,8 +34,14 @@ def pretraining() -> None:
 def retention() -> None:
     """What each threshold keeps of the full mixture, with nothing trained."""
     rows = sweep("paper", {}, [THRESHOLDS], train=False)
-    save_table("paper-retention", ["filter.threshold", "kept", "removed", "auroc"], rows)
+    save_table("paper-retention", RETENTION, rows)
     save_table("paper-clients", ["good", "junk", "kept", "removed"], rows[2]["clients"])
+
+
+def shrunk() -> None:
+    """The same with the default softmax."""
+    rows = sweep("paper", {"filter.softmax": "shrunk"}, [THRESHOLDS], train=False)
+    save_table("paper-shrunk", RETENTION, rows)
 
 
 def full_size() -> None:
@@ -71,4 +78,4 @@ def probe() -> None:
 
 
 if __name__ == "__main__":
-    main(pretraining, retention, full_size, unfiltered, thresholds, longer, resnet, probe)
+    main(pretraining, retention, shrunk, full_size, unfiltered, thresholds, longer, resnet, probe)

@@ -1,15 +1,16 @@
-"""Forte with CIFAR-10 as the task: its published protocol, our pooled one, and `auto` with no client labels."""
+"""Forte with CIFAR-10 as the task: its published protocol, our own, and `auto` with no client labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 
 import fedfilter
 from experiments.common import Row, main, save_table
 from fedfilter.encoders.backbones import open_encoder
-from fedfilter.filters.methods.forte import ball_radii, density_model, prdc
+from fedfilter.filters.methods.forte import Forte, ball_radii, density_model, novelty_alone, prdc
 from fedfilter.images.collection import Images
 from fedfilter.images.labels import labelled
 from fedfilter.images.named import open_data
@@ -23,6 +24,7 @@ ENCODERS = {
     "small@140+base@224": [f"{SMALL}@140", f"{BASE}@224"],
 }
 JUNK = ("cifar100", "mnist", "fashionmnist")
+PUBLISHED = {"separate sets": False, "one set": True}
 COLUMNS = ["protocol", "encoder", "k", "density", "junk", "auroc", "fpr95"]
 
 
@@ -64,36 +66,35 @@ class Trial:
             tested.append(np.concatenate([prdc(own, anchors, radii, k) for own in parts]))
         return -density_model(np.hstack(usual), density)(np.hstack(tested))
 
+    def alone(self, encoder: str, k: int, density: str) -> np.ndarray:
+        """The score of the method `forte`, before the decision step."""
+        reference, *sets = self._embeddings(encoder)
+        forte = Forte.fit(reference, np.arange(len(reference)) < self.each, [reference.shape[1]], k, density)
+        return forte.evidence(novelty_alone(forte, np.concatenate(sets))).novelty
+
     @cache  # noqa: B019
     def _embeddings(self, name: str) -> list[np.ndarray]:
         encoder = open_encoder(name)
         return [encoder.embed(part, 32)[0] for part in self.sets]
 
 
-def _forte(trials: Sequence[Trial], name: str, k: int, density: str) -> list[Row]:
-    fitted = fedfilter.fit(trials[0].sets[0].items, "forte", encoder=ENCODERS[name], k=k, density=density)
-    rows = []
-    for trial in trials:
-        scores = {
-            "separate sets": trial.published(ENCODERS[name], k, density, mixed=False),
-            "one set": trial.published(ENCODERS[name], k, density, mixed=True),
-            "pooled": trial.screen(fitted),
-        }
-        rows += [trial.figures(own, protocol, name, k, density) for protocol, own in scores.items()]
-    return rows
-
-
 def by_encoder() -> None:
     """Small sets, since DINOv2-base takes half a second for each image on one core."""
     trials = [Trial(junk, 250) for junk in JUNK]
-    rows = [row for name in ENCODERS for k in (5, 20) for row in _forte(trials, name, k, "gmm")]
+    rows = [
+        trial.figures(trial.published(ENCODERS[name], k, "gmm", mixed=mixed), protocol, name, k, "gmm")
+        for name, k, trial, (protocol, mixed) in product(ENCODERS, (5, 20), trials, PUBLISHED.items())
+    ]
     save_table("forte-by-encoder", COLUMNS, rows)
 
 
 def by_density() -> None:
-    trials = [Trial(junk, 1000) for junk in JUNK]
-    settings = [(k, density) for k in (5, 10, 20, 50) for density in ("gmm", "kde", "svm")]
-    save_table("forte-by-density", COLUMNS, [row for own in settings for row in _forte(trials, "small@140", *own)])
+    trials, name, rows = [Trial(junk, 1000) for junk in JUNK], "small@140", []
+    for k, density, trial in product((5, 10, 20, 50), ("gmm", "kde", "svm"), trials):
+        scores = {key: trial.published(ENCODERS[name], k, density, mixed=mixed) for key, mixed in PUBLISHED.items()}
+        scores["alone"] = trial.alone(ENCODERS[name][0], k, density)
+        rows += [trial.figures(own, protocol, name, k, density) for protocol, own in scores.items()]
+    save_table("forte-by-density", COLUMNS, rows)
 
 
 def auto() -> None:
