@@ -37,8 +37,10 @@ def _arms(config: Config) -> Iterator[str]:
             "the oracle arm must know which images are junk, and data.sites does not say. "
             "Remove the arm, or add clients.wrong_labels or clients.junk."
         )
-    if "relabel" in config.arms and not (config.filter.method in ("auto", "fast") and config.filter.use_labels):
-        yield "the relabel arm needs a filter that judges labels. Use the method auto or fast, with use_labels."
+    if "relabel" in config.arms and not (
+        config.filter.method in ("auto", "fast", "forte") and config.filter.use_labels
+    ):
+        yield "the relabel arm needs a filter that judges labels. Use the method auto, fast or forte, with use_labels."
     if config.filter.rescreen_every and (config.train.model == "probe" or config.train.warm_start):
         yield (
             "filter.rescreen_every needs an image model that has not seen the reference. "

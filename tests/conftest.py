@@ -8,8 +8,10 @@ import torch
 from hypothesis import settings
 
 import fedfilter
-from fedfilter.config import Clients, Data
+from fedfilter.config import DEFAULT_ENCODER, Clients, Data
+from fedfilter.encoders.backbones import open_encoder
 from fedfilter.filters import private_round
+from fedfilter.filters.methods import auto
 from fedfilter.images.mixture import GOOD, mix
 from tests.helpers import NAMES, pixel_encoder, write_folder
 
@@ -64,6 +66,16 @@ def folders(digits, tmp_path_factory):
         name: write_folder(root / name, *data)
         for name, data in {"clean": clean, "mixed": digits.mixed, "junk": digits.junk}.items()
     }
+
+
+@pytest.fixture
+def small_encoders(monkeypatch):
+    """`auto` with a coarse view of the digits as its scout, and their pixels as the costly encoder."""
+    scout, costly = (open_encoder(module, size=8) for module in (torch.nn.AvgPool2d(2), pixel_encoder()))
+    scout.spec["name"], costly.spec["name"] = auto.SCOUT, DEFAULT_ENCODER
+    monkeypatch.setattr(auto, "open_encoder", lambda *_, **__: scout)
+    monkeypatch.setattr(auto, "open_encoders", lambda *_: [costly])
+    return scout, costly
 
 
 @pytest.fixture(scope="session")

@@ -33,6 +33,12 @@ def first(data, count):
     return data[0][:count], data[1][:count]
 
 
+def flipped(data, count):
+    """The first `count` of the digits get another label."""
+    rows = np.arange(len(data[1]))
+    return data[0], (data[1] + (rows < count) * (1 + rows % 9)) % 10
+
+
 def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 

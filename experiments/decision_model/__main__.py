@@ -1,21 +1,24 @@
-"""`rebuild` fits the shipped model, and `ablation` measures what each part of it earns on data sets left out.
+"""`rebuild` fits the shipped model, and `rebuild_cascade` fits that further to clients that were seen in part.
+
+`ablation` measures what each part of the first earns on data sets left out.
 
 `FEDFILTER_DATA` must hold the data sets that `pools.py` names. Each generation of simulated clients is stored, so an
 interrupted run resumes.
 """
 
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
 import torch
 
 from experiments.common import WORK, main, save_table
-from experiments.decision_model import training
+from experiments.decision_model import cascade, training
 from experiments.decision_model.ablation import COLUMNS, ablate
 from experiments.decision_model.examples import Example, simulate
 from experiments.decision_model.views import ODDS, world
-from fedfilter.filters.decision.network import FILE, Model
+from fedfilter.filters.decision.network import CASCADE_FILE, FILE, Model
 from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.evidence.linear_probe import LinearProbe
 from fedfilter.filters.evidence.of_client import Client
@@ -24,6 +27,7 @@ from fedfilter.filters.evidence.sums import Sums, features
 
 GENERATIONS = (2000, 6000, 36_000)
 """Clients. A second pass and a federation's later rounds need a model, so each generation is weighed by the last's."""
+CASCADE_GENERATIONS = (1200, 3600)  # two passes of each client
 WIDTH, DEPTH, EPOCHS = 64, 3, 10
 
 
@@ -38,15 +42,20 @@ def new_model(width: int = WIDTH, depth: int = DEPTH) -> Model:
     return Model(sorted(of_image), sorted(Client(both[0], labels).measure().measurements), width, depth)
 
 
+def stored(name: str, count: int, make: Callable[[], Iterator[Example]]) -> list[Example]:
+    if not (file := WORK / "decision-model" / f"{name}.pt").exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        torch.save([vars(example) for example in islice(make(), count)], file)
+    return [Example(**fields) for fields in torch.load(file)]
+
+
 @cache
 def generation(number: int) -> list[Example]:
-    file = WORK / "decision-model" / f"generation-{number}.pt"
-    if not file.exists():
+    def make() -> Iterator[Example]:
         model = fitted(number - 1) if number else new_model().requires_grad_(False)
-        examples = simulate(*cached_world(), ODDS, model, fitted=number > 0, seed=number)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        torch.save([vars(example) for example in islice(examples, GENERATIONS[number])], file)
-    return [Example(**fields) for fields in torch.load(file)]
+        return simulate(*cached_world(), ODDS, model, fitted=number > 0, seed=number)
+
+    return stored(f"generation-{number}", GENERATIONS[number], make)
 
 
 def fitted(number: int) -> Model:
@@ -61,9 +70,17 @@ def rebuild() -> None:
     fitted(len(GENERATIONS) - 1).save(FILE)
 
 
+def rebuild_cascade() -> None:
+    model, examples = cascade.widened(), []
+    for number, count in enumerate(CASCADE_GENERATIONS):
+        make = partial(lambda *rest: cascade.simulate(*cached_world(all_views=False), *rest), model, number)
+        examples += stored(f"cascade-{number}", count, make)
+        (model := cascade.fit(examples)).save(CASCADE_FILE)
+
+
 def ablation() -> None:
     save_table("decision-ablation", COLUMNS, ablate(new_model, generation(len(GENERATIONS) - 1)))
 
 
 if __name__ == "__main__":
-    main(rebuild, ablation)
+    main(rebuild, rebuild_cascade, ablation)

@@ -60,6 +60,7 @@ class Example:
     neighbours: torch.Tensor
     groupings: torch.Tensor
     outcomes: torch.Tensor
+    """Each image's outcome, or its chance of each."""
     task: str
     about: str
 
@@ -103,9 +104,9 @@ class Simulation:
                 round(size), Habits.draw(rng), one_of(rng, home=55, away=22, both=10, **{"class": 13})
             )
             if kind in ("unlabelled", "novelty", "forte") or rng.random() < 0.08:
-                client = _unlabelled(client, np.ones(len(client.rows), bool))
+                client = unlabelled(client, np.ones(len(client.rows), bool))
             elif rng.random() < 0.03:
-                client = _unlabelled(client, rng.random(len(client.rows)) < rng.random())
+                client = unlabelled(client, rng.random(len(client.rows)) < rng.random())
             elif rng.random() < 0.04:
                 client = _with_new_labels(client, task.classes, rng)
             if len(client.rows):
@@ -121,7 +122,7 @@ class Simulation:
         for _ in range(25):
             origin = one_of(rng, home=80, away=12, both=4, **{"class": 4})
             client = self._client(round(log_uniform(rng, 200, PART)), Habits.draw(rng), origin)
-            client = _unlabelled(client, np.full(len(client.rows), rng.random() < 0.08))
+            client = unlabelled(client, np.full(len(client.rows), rng.random() < 0.08))
             if len(client.rows):
                 self._judge(probe.weigh(self._embeddings(client), client.labels, per_image=False), client, "probe")
 
@@ -196,7 +197,7 @@ class Simulation:
             if n >= len(members) or rng.random() < 1.5 * share:
                 summed = weights[n] if n < len(members) and not self.fitted else None
                 if rng.random() < 0.05:
-                    client = _unlabelled(client, np.ones(len(client.rows), bool))
+                    client = unlabelled(client, np.ones(len(client.rows), bool))
                 self._judge(probe.weigh(embeddings[n], client.labels, per_image=False, summed=summed), client, kind)
 
     def _client(self, size: int, habits: Habits, origin: str) -> Client:
@@ -250,21 +251,28 @@ class Simulation:
 def simulate(
     sources: Sequence[Source], views: dict[str, View], odds: dict[str, float], model: Model, fitted: bool, seed: int
 ) -> Iterator[Example]:
-    """Examples without end. Data sets with real sites, and the largest, come more often."""
+    """Examples without end."""
+    for task, view, kind in tasks(sources, views, odds, KINDS, seed):
+        getattr(simulation := Simulation(task, view, model, fitted), kind)()
+        yield from simulation.examples
+
+
+def tasks(
+    sources: Sequence[Source], views: dict[str, View], odds: dict[str, float], kinds: dict[str, int], seed: int
+) -> Iterator[tuple[Task, View, str]]:
+    """With a view and a kind of simulation each. Data sets with real sites, and the largest, come more often."""
     rng, names = np.random.default_rng(seed), sorted({source.task for source in sources if source.kind == "site"})
     weights = {
         name: {"office": 2.5, "cifar10": 2.5, "drawn": 1.5, "objects": 1.3, "digits": 0.6}.get(name, 1)
         for name in names
     }
     while True:
-        view, kind = views[one_of(rng, **odds)], one_of(rng, **KINDS)
+        view, kind = views[one_of(rng, **odds)], one_of(rng, **kinds)
         name = one_of(rng, **(THUMBNAILS if view.name in WEAK_VIEWS else PLENTIFUL if kind == "large" else weights))
-        simulation = Simulation(Task(name, sources, view.embeddings, rng), view, model, fitted)
-        getattr(simulation, kind)()
-        yield from simulation.examples
+        yield Task(name, sources, view.embeddings, rng), view, kind
 
 
-def _unlabelled(client: Client, rows: np.ndarray) -> Client:
+def unlabelled(client: Client, rows: np.ndarray) -> Client:
     return replace(client, labels=np.where(rows, NO_LABEL, client.labels))
 
 

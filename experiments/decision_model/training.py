@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from experiments.decision_model.examples import WEAK_VIEWS, Example
-from fedfilter.filters.decision.network import OFF_TOPIC, Model
+from fedfilter.filters.decision.network import OFF_TOPIC, OUTCOMES, Model
 
 BATCH = 2500  # images
 RATE, DECAY = 4e-3, 0.05
@@ -31,12 +31,18 @@ def batches(examples: Sequence[Example], order: Sequence[int]) -> Iterator[list[
             )
             images, groups = images + size, groups + groupings.amax(1, keepdim=True) + 1
         values, neighbours, groupings, outcomes, weights = map(torch.cat, zip(*parts, strict=True))
-        yield [values.float(), neighbours, groupings.T.contiguous(), outcomes.long(), weights]
+        yield [values.float(), neighbours, groupings.T.contiguous(), as_chances(outcomes), weights]
+
+
+def as_chances(outcomes: torch.Tensor) -> torch.Tensor:
+    return outcomes.float() if outcomes.ndim == 2 else torch.eye(len(OUTCOMES))[outcomes.long()]
 
 
 def priors(example: Example) -> torch.Tensor:
     """How much commoner such clients are taken to be than they were simulated: among others, and image by image."""
     view, kind, origin = example.about.split()[:3]
+    if kind == "cascade":  # its targets hold these priors already
+        return torch.ones(2)
     junk = (example.outcomes >= OFF_TOPIC).float().mean().item()
     together, alone = CLEAN if junk == 0 else STRAYS if junk < 0.03 else 1, 1.0
     if origin != "home":  # an image on its own can vouch for a real site, but hardly for edited pixels
@@ -54,14 +60,22 @@ def standardise(model: Model, examples: Sequence[Example], without: Sequence[str
     model.standardise.figures.copy_(torch.stack([*ranges, values.mean(0), values.std(0).clamp(min=0.05)]))
 
 
-def loss(logits: torch.Tensor, outcomes: torch.Tensor) -> torch.Tensor:
+def loss(logits: torch.Tensor, chances: torch.Tensor) -> torch.Tensor:
     """Cross-entropy. Whether an image is junk counts in full, and which kind of good or junk it is only in part."""
     logs = logits.log_softmax(1)
-    sides = torch.where(outcomes < OFF_TOPIC, logs[:, :OFF_TOPIC].logsumexp(1), logs[:, OFF_TOPIC:].logsumexp(1))
-    return -(1 - KIND) * sides - KIND * logs.gather(1, outcomes[:, None])[:, 0]
+    sides = sum(chances[:, side].sum(1) * logs[:, side].logsumexp(1) for side in np.s_[:OFF_TOPIC, OFF_TOPIC:])
+    return -(1 - KIND) * sides - KIND * (chances * logs).sum(1)
 
 
-def fit(model: Model, examples: Sequence[Example], epochs: int, seed: int = 0, rate: float = RATE) -> Model:
+def both_heads(model, values, neighbours, groupings, chances, weights):
+    """Each head's loss for each image, and its weights."""
+    logits = model.together(values, neighbours, groupings), model.alone(values)
+    return torch.stack([loss(part, chances) for part in logits]), weights
+
+
+def fit(
+    model: Model, examples: Sequence[Example], epochs: int, seed: int = 0, rate: float = RATE, losses=both_heads
+) -> Model:
     rng, images = np.random.default_rng(seed), sum(len(example.values) for example in examples)
     optimiser = torch.optim.AdamW(
         model.requires_grad_(True).parameters(), rate, betas=(0.9, 0.98), weight_decay=DECAY, fused=True
@@ -71,18 +85,16 @@ def fit(model: Model, examples: Sequence[Example], epochs: int, seed: int = 0, r
         optimiser, lambda step: min((step + 1) / 60, 1.5 * (1 - step / steps), 1)
     )
     for epoch in range(epochs):
-        total = torch.zeros(4)
-        for values, neighbours, groupings, outcomes, weights in batches(examples, rng.permutation(len(examples))):
-            logits = model.together(values, neighbours, groupings), model.alone(values)
-            losses = torch.stack([loss(part, outcomes) @ own for part, own in zip(logits, weights.T, strict=True)])
+        total = weight = 0
+        for batch in batches(examples, rng.permutation(len(examples))):
+            each, weights = losses(model, *batch)
+            summed = (each * weights.T).sum(1)
             optimiser.zero_grad()
-            (losses.sum() / BATCH**0.5).backward()
+            (summed.sum() / BATCH**0.5).backward()
             for head in (model.single, torch.nn.ModuleList([model.first, model.comparisons, model.last])):
                 torch.nn.utils.clip_grad_norm_(head.parameters(), 1)
             optimiser.step()
             schedule.step()
-            total += torch.cat([losses.detach(), weights.sum(0)])
-        print(
-            f"epoch {epoch + 1}: loss {total[0] / total[2]:.4f} together, {total[1] / total[3]:.4f} alone", flush=True
-        )
+            total, weight = total + summed.detach(), weight + weights.sum(0)
+        print(f"epoch {epoch + 1}: loss of each head {(total / weight).numpy().round(4)}", flush=True)
     return model.requires_grad_(False)

@@ -16,7 +16,8 @@ ODDS = {"joint": 28, "thin": 30, "dino": 10, "scout": 11, "resnet": 4, "pixels":
 """`joint` is what `auto` decides on. `thin` has a third of the scout's entries, and is twice as quick to simulate."""
 
 
-def world() -> tuple[list[Source], dict[str, View]]:
+def world(*, all_views: bool = True) -> tuple[list[Source], dict[str, View]]:
+    """Without `all_views`, only those of `auto`'s encoders."""
     found = pools()
     ends = np.cumsum([len(pool.images) for pool in found])
     sources = [
@@ -24,10 +25,12 @@ def world() -> tuple[list[Source], dict[str, View]]:
         for pool, end in zip(found, ends, strict=True)
     ]
     (scout, dino), shares = auto_encoders([], Fitting())
-    fast = fedfilter.fit(open_data("cifar10")[1].take(np.arange(1500)), "fast").stages[0].encoders[0]
-    encoders = {"scout": scout, "dino": dino, "resnet": open_encoder("resnet18.a1_in1k@48"), "fast": fast}
-    embeddings = {name: np.concatenate([pool.embed(own) for pool in found]) for name, own in encoders.items()}
-    embeddings["pixels"] = np.concatenate([pool.images.pixels(8)[0].reshape(len(pool.images), -1) for pool in found])
+    encoders, embeddings = {"scout": scout, "dino": dino}, {}
+    if all_views:
+        fast = fedfilter.fit(open_data("cifar10")[1].take(np.arange(1500)), "fast").stages[0].encoders[0]
+        encoders |= {"resnet": open_encoder("resnet18.a1_in1k@48"), "fast": fast}
+        embeddings["pixels"] = np.vstack([pool.images.pixels(8)[0].reshape(len(pool.images), -1) for pool in found])
+    embeddings |= {name: np.concatenate([pool.embed(own) for pool in found]) for name, own in encoders.items()}
     views = {
         name: View(name, directions(values, [values.shape[1]]), [values.shape[1]], [1])
         for name, values in embeddings.items()

@@ -15,7 +15,7 @@ from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.evidence.linear_probe import LinearProbe
 from fedfilter.filters.filter import Filter
 from fedfilter.filters.fitting import report_classes
-from fedfilter.filters.growing import grown_kernel_stages, grown_linear_stage, unseen
+from fedfilter.filters.growing import grown_kernel_stages, grown_linear_stages, unseen
 from fedfilter.filters.intake import Intake
 from fedfilter.filters.methods.reference import MAX_CLASSES, MIN_PER_CLASS
 from fedfilter.hardware import idle_blas
@@ -52,7 +52,7 @@ def extend(
     _check_new_classes(batch, labelling, len(fitted.labelling))
 
     if isinstance(last.scorer, LinearProbe):
-        stages = [grown_linear_stage(last, last.scorer, batch, len(labelling))]
+        stages = grown_linear_stages(last, last.scorer, batch, len(labelling))
     else:
         stages = grown_kernel_stages(fitted.stages, batch, trained_on_anchors=fitted.method == "fast")
     limit = min(fitted.blank_limit, blank_limit(batch, stages[0].encoders[0]))

@@ -139,7 +139,7 @@ class Filter:
         if options.get("relabel") and not (rule.use_labels and self.quality):
             raise FedFilterError(
                 "relabel needs labels, and a filter that judges them. "
-                "Remove it, or use the method auto or fast, with a labelled reference and use_labels=True."
+                "Remove it, or use the method auto, fast or forte, with a labelled reference and use_labels=True."
             )
         held_out = self.stages[-1].scorer.calibration_size
         if rule.max_good_dropped and not held_out:

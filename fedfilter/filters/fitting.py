@@ -52,8 +52,8 @@ def fit(
 ) -> Filter:
     """Fit a filter to trusted images.
 
-    `options` are the method's (`size`, `weights`, `k`, `density`, `epochs`), and defaults for `screen`
-    (`loss_ratio`, `max_good_dropped`, `threshold`, `per_image`, `use_labels`).
+    `options` are the method's (`size`, `weights`, `k`, `density`, `epochs`, `softmax`), and defaults for
+    `screen` (`loss_ratio`, `max_good_dropped`, `threshold`, `per_image`, `use_labels`).
     """
     settings, choices = checked_settings({"method": method, **options}, encoder)
     images = as_images(reference, image=image, label=label, classes=classes)

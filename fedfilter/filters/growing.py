@@ -10,7 +10,7 @@ from fedfilter.encoders.batch import Batch
 from fedfilter.errors import FedFilterError
 from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.evidence.linear_probe import LinearProbe
-from fedfilter.filters.evidence.space import by_encoder, directions
+from fedfilter.filters.evidence.space import by_encoder
 from fedfilter.filters.evidence.sums import Sums, features
 from fedfilter.filters.methods import auto, fast
 from fedfilter.filters.methods.method import Stage
@@ -24,15 +24,14 @@ COPY = 0.1  # the distance within which an image is a reference image again; the
 
 def unseen(probe: KernelProbe, embeddings: Floats) -> Mask:
     """The images that are not in the reference. A held-out copy of an anchor would make the p-values too small."""
-    points = probe.space.place(directions(embeddings, probe.widths))
-    return np.asarray(nearest(points, probe.regression.points, 1)[0][:, 0] > COPY)
+    return np.asarray(nearest(probe.place(embeddings), probe.regression.points, 1)[0][:, 0] > COPY)
 
 
-def grown_linear_stage(stage: Stage, probe: LinearProbe, batch: Batch, classes: int) -> Stage:
+def grown_linear_stages(stage: Stage, probe: LinearProbe, batch: Batch, classes: int) -> list[Stage]:
     rows = ((0, classes - len(probe.sums.by_class)), (0, 0))
     sums = replace(probe.sums, by_class=np.pad(probe.sums.by_class, rows), noised=np.pad(probe.sums.noised, rows))
     more = Sums.of(features(batch.embed(stage.encoders)[0], probe.widths), batch.labels, np.ones(len(batch)), classes)
-    return Stage(stage.encoders, replace(probe, sums=sums + more))
+    return auto.linear_stages(stage.encoders, replace(probe, sums=sums + more))
 
 
 def grown_kernel_stages(stages: Sequence[Stage], batch: Batch, *, trained_on_anchors: bool) -> list[Stage]:

@@ -2,7 +2,6 @@ import logging
 
 import numpy as np
 import pytest
-import torch
 
 import fedfilter
 from fedfilter import FedFilterError
@@ -55,10 +54,9 @@ def test_p_values_stay_valid_and_held_out_images_stay_held_out(parts, digits):
         assert (p_values <= level).mean() < level + 3 * np.sqrt(level * (1 - level) / new.calibration_size)
 
 
-def test_the_scout_and_the_encoders_shares_come_back_from_the_file(digits, monkeypatch):
-    encoders = auto.open_encoders([pixel_encoder(), torch.nn.AvgPool2d(2)], fedfilter.config.Fitting(size=8), 8)
-    monkeypatch.setattr(auto, "auto_encoders", lambda *_: (encoders, auto.SHARES))
+def test_the_scout_and_the_encoders_shares_come_back_from_the_file(digits, small_encoders):
     before = fedfilter.fit(digits.reference)
+    assert len(before.stages) == 2
     after = fedfilter.extend(before, first(digits.good, 1))
     for old, new in zip(before.stages, after.stages, strict=True):
         assert len(new.scorer.regression.points) == len(old.scorer.regression.points) + 1

@@ -7,16 +7,11 @@ import fedfilter
 from fedfilter import FedFilterError
 from fedfilter.filters.decision.contribution import withheld
 from fedfilter.filters.file_format import read
-from tests.helpers import NAMES, first, pixel_encoder
+from tests.helpers import NAMES, first, flipped, pixel_encoder
 
 
 def federated(clients, classes=NAMES, **options):
     return fedfilter.fit_federated(clients, classes, encoder=pixel_encoder(), size=8, **options)
-
-
-def flipped(data, count):
-    rows = np.arange(len(data[1]))
-    return data[0], (data[1] + (rows < count) * (1 + rows % 9)) % 10
 
 
 @pytest.fixture(scope="module")

@@ -86,12 +86,12 @@ def budget(tmp_path, mode, epsilon):
     return {f"privacy-{key}": value for key, value in (keys | {"ledger": str(tmp_path / "ledger")}).items()}
 
 
-def test_it_gives_the_filter_of_one_process_in_four_rounds(net, sites, tmp_path):
+def test_it_gives_the_filter_of_one_process_in_five_rounds(net, sites, tmp_path):
     net.app = ClientApp(with_numpy_client.client_fn, [site_mod])
     reference = write_folder(tmp_path / "trusted", *stripes(10, 9))
     net.fit(reference=reference)
     assert_alike(net.filter(4), sites, reference=reference)
-    assert len(net.seen) == 3 * 4
+    assert len(net.seen) == 3 * 5
     assert not list(tmp_path.glob("*.summed"))
 
 
@@ -180,7 +180,7 @@ def test_a_private_node_pays_once_and_still_has_all_its_rounds(net, tmp_path, mo
     serve(net.grid, Context(1, 1, {}, RecordDict(), net.run_config))
 
     first, *later = (content[SUMS] for content in net.sent(4))
-    assert len(later) == 5 and all(record == first for record in later)
+    assert len(later) == 7 and all(record == first for record in later)
     assert not first["gram"].numpy().any() and not first["by_class"].numpy().any()
     trained = [reply for node, message, reply in net.seen if node == 4 and FIT not in message.content]
     assert [reply.has_content() for reply in trained] == [True, True, False]

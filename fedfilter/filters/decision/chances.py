@@ -10,7 +10,7 @@ from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.filters.decision.network import JUNK, Model, table
 from fedfilter.filters.evidence.evidence import Evidence, rivals
 from fedfilter.filters.evidence.of_client import Client
-from fedfilter.filters.evidence.of_image import label_or_guess, measure_images
+from fedfilter.filters.evidence.of_image import Measurements, label_or_guess, measure_images
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def alone(model: Model, evidence: Evidence, labels: Ints) -> Estimate:
     )
 
 
-def passes(model: Model, evidence: Evidence, labels: Ints) -> Iterator[Estimate]:
+def passes(model: Model, evidence: Evidence, labels: Ints, more: Measurements | None = None) -> Iterator[Estimate]:
     """The first pass believes every label. The second weighs each by the first's chance that it is good."""
-    of_images, client, weights = measure_images(evidence, labels), Client(evidence, labels), None
+    of_images, client, weights = measure_images(evidence, labels) | (more or {}), Client(evidence, labels), None
     for _ in range(2 if evidence.probed else 1):
         company = client.measure(weights)
         inputs = (

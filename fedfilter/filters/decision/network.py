@@ -20,6 +20,8 @@ TYPICAL, FROM_ELSEWHERE, OFF_TOPIC, SHOWS_RIVAL, SHOWS_ANOTHER = OUTCOMES = rang
 """Two kinds of good image, and of wrong label: the image is of the likeliest other class, or of a third."""
 JUNK = [OFF_TOPIC, SHOWS_RIVAL, SHOWS_ANOTHER]
 FILE = Path(__file__).with_name("model.safetensors")
+CASCADE_FILE = FILE.with_name("cascade.safetensors")
+"""The same model, fitted further to clients that the costly encoder has seen only in part."""
 
 
 def table(measurements: Measurements, names: Sequence[str], count: int) -> torch.Tensor:

@@ -5,6 +5,7 @@ import numpy as np
 from fedfilter.arrays import Floats, Ints
 from fedfilter.filters.decision.chances import alone, passes
 from fedfilter.filters.decision.network import (
+    CASCADE_FILE,
     FROM_ELSEWHERE,
     JUNK,
     OFF_TOPIC,
@@ -16,8 +17,9 @@ from fedfilter.filters.decision.network import (
 from fedfilter.filters.decision.rules import another_look, tempered
 from fedfilter.filters.evidence.constants import FAR, PART, SHARE_ALONE, SHARPNESS
 from fedfilter.filters.evidence.evidence import Evidence, Probed, Scorer, is_known
-from fedfilter.filters.evidence.of_image import label_or_guess
+from fedfilter.filters.evidence.of_image import Measurements, label_or_guess
 from fedfilter.filters.stats.special import expit
+from fedfilter.hardware import side_by_side
 from fedfilter.images.collection import NO_LABEL
 
 ROW = np.dtype(
@@ -37,22 +39,28 @@ ROW = np.dtype(
 )
 
 
-def parts(count: int) -> list[Ints]:
-    return np.array_split(np.arange(count), -(-count // PART)) if count else []
+def parts(count: int, size: int = PART) -> list[Ints]:
+    return np.array_split(np.arange(count), -(-count // size)) if count else []
 
 
-def judge(scorer: Scorer, embeddings: Floats, labels: Ints, *, per_image: bool) -> np.ndarray:
-    """One `ROW` per image. The images come in random order."""
-    found = [
-        verdicts(scorer.weigh(embeddings[rows], labels[rows], per_image=per_image), labels[rows], per_image=per_image)
-        for rows in parts(len(labels))
-    ]
-    return np.concatenate(found)
+def judge(scorer: Scorer, embeddings: Floats, labels: Ints, *, per_image: bool, cheap: bool = False) -> np.ndarray:
+    """One `ROW` per image. The images come in random order.
+
+    Behind a `cheap` encoder this step would take most of the time, so there the parts are smaller, and run together.
+    """
+
+    def of_part(rows: Ints) -> np.ndarray:
+        evidence = scorer.weigh(embeddings[rows], labels[rows], per_image=per_image)
+        return verdicts(evidence, labels[rows], per_image=per_image)
+
+    split = parts(len(labels), PART // 2 if cheap else PART)
+    return np.concatenate(side_by_side(of_part, split, len(split) if cheap else 1))
 
 
-def verdicts(evidence: Evidence, labels: Ints, *, per_image: bool) -> np.ndarray:
-    model, probed = load_model(), evidence.probed
-    estimate = alone(model, evidence, labels) if per_image else list(passes(model, evidence, labels))[-1]
+def verdicts(evidence: Evidence, labels: Ints, *, per_image: bool, scouted: Measurements | None = None) -> np.ndarray:
+    """`scouted` is what the scout found, if some of the evidence is imputed."""
+    model, probed = load_model(CASCADE_FILE) if scouted else load_model(), evidence.probed
+    estimate = alone(model, evidence, labels) if per_image else list(passes(model, evidence, labels, scouted))[-1]
     chances, contrast, rows = estimate.chances.copy(), estimate.contrast(), np.zeros(len(labels), ROW)
     known = is_known(labels, probed.usual.counts if probed else np.zeros(0))
     chances[~known, SHOWS_RIVAL] = chances[~known, SHOWS_ANOTHER] = 0  # only a known label can be called wrong

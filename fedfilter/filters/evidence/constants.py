@@ -6,7 +6,7 @@ The model was fitted on measurements made with the first group. After changing o
 KERNEL_RIDGE = 0.07
 """The noise variance of a label, against a kernel whose peak is 1. Accuracy is flat from 0.03 to 0.1."""
 LINEAR_RIDGE = 0.6
-"""The same for a linear probe, to which all that is not linear is noise too."""
+"""The same where much is noise: all that is not linear to a linear probe, and all that the scout cannot see."""
 CONTRAST_RIDGE = 2
 """The same for telling a client from the reference, which overlap far more than classes do."""
 LOCAL_SHARE = 0.4
@@ -39,9 +39,9 @@ LIKELY = 0.8
 SURE = 0.95
 """A chance that counts as positive evidence: no class protects such junk, and the scout may settle it."""
 
-AUDIT = 24
-"""How many of the scout's kept images, and of its dropped ones, the large encoder checks at random."""
-OVERLOOKED = 0.01
-"""The share of doubtful images with which the scout may still settle a client. Twice as many are audited."""
-SCOUT_SHARE = 0.9
-"""The scout's part of each p-value's error budget, by Bonferroni's rule. Only it sees every image."""
+AUDIT = 12
+"""How many of the images that the scout is sure to keep, and to drop, the costly encoder checks at random."""
+GOOD_PER_LOOK = 0.06
+"""A look must be expected to save good images at such a rate that, over the whole client, it would save this share."""
+JUNK_PER_LOOK = 0.1
+"""Or else to find this share of the client's junk."""

@@ -82,10 +82,11 @@ class KernelProbe:
         *,
         limit: int,
         trained_on_anchors: bool = False,
+        picked: Mask | None = None,
     ) -> "KernelProbe":
         """Decisions rest on up to `limit` images, and p-values on the anchors among them alone.
 
-        Anchors that the encoder was trained on say nothing about what is usual.
+        Anchors that the encoder was trained on, or that were `picked` as hard, say nothing about what is usual.
         """
         order = np.lexsort((rank_in_class(labels), ~anchor))
         placed, labels, anchor = directions(embeddings[order], widths), labels[order], anchor[order]
@@ -102,6 +103,7 @@ class KernelProbe:
         affinities[~anchor], variances[~anchor] = regression.predict(explained)
         affinities[:limit], variances[:limit] = regression.leave_one_out()
         fair = ~anchor if trained_on_anchors else ~anchor | (np.arange(len(points)) < limit)
+        fair &= True if picked is None else ~picked[order]
         usual = _usual(regression, labels[fair], affinities[fair], variances[fair])
         return cls(widths, space, regression, usual, _novelty(variances[fair]), np.array(calibration), labelled)
 
@@ -109,8 +111,16 @@ class KernelProbe:
     def calibration_size(self) -> int:
         return int(self.calibration.shape[1])
 
+    @property
+    def examples(self) -> tuple[Floats, Ints]:
+        """The reference's points and classes. The classes take turns, so the first few have some of each."""
+        return self.regression.points, self.regression.labels
+
+    def place(self, embeddings: Floats) -> Floats:
+        return self.space.place(directions(embeddings, self.widths))
+
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
-        points = self.space.place(directions(embeddings, self.widths))
+        points = self.place(embeddings)
         explained = self.regression.explain(points)
         affinities, variances = self.regression.predict(explained)
         known = is_known(labels, self.usual.counts)

@@ -42,6 +42,25 @@ class LinearProbe:
     def usual(self) -> Usual:
         return self._solution.usual
 
+    @property
+    def space(self) -> Space:
+        return self._solution.space
+
+    @property
+    def examples(self) -> tuple[Floats, Ints]:
+        """It holds no point of the reference."""
+        return self.usual.directions[:0], np.zeros(0, int)
+
+    @cached_property
+    def scout(self) -> "LinearProbe":
+        """The probe on the first encoder alone, whose sums are among these."""
+        columns, sums = np.r_[: summed_widths(self.widths)[0], -1], self.sums.denoised(len(self.widths))
+        own = Sums(sums.gram[np.ix_(columns, columns)], sums.by_class[:, columns], sums.noised[:, columns], sums.noise)
+        return LinearProbe(self.widths[:1], [1], own, self.screened)
+
+    def place(self, embeddings: Floats) -> Floats:
+        return self.space.place(features(embeddings, self.widths)[:, :-1])
+
     @cached_property
     def _solution(self) -> _Solution:
         sums = self.sums.denoised(len(self.widths))
@@ -78,7 +97,7 @@ class LinearProbe:
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool, summed: Floats | None = None) -> Evidence:
         """`summed` is the weight with which each image went into the sums, where that is known. It is taken out."""
         fit, usual = self._solution, self.usual
-        points = fit.space.place(features(embeddings, self.widths)[:, :-1])
+        points = self.place(embeddings)
         whitened = whiten(fit.root, points.T)
         affinities = (whitened.T @ fit.weights).numpy() + fit.prior
         leverage = whitened.square().sum(0).numpy() + 1 / usual.counts.sum()
