@@ -27,7 +27,7 @@ from fedfilter.filters.evidence.sums import Sums, features
 
 GENERATIONS = (2000, 6000, 36_000)
 """Clients. A second pass and a federation's later rounds need a model, so each generation is weighed by the last's."""
-CASCADE_GENERATIONS = (1200, 3600)  # two passes of each client
+CASCADE_GENERATIONS = (1200, 3600, 6000)  # two passes of each client
 WIDTH, DEPTH, EPOCHS = 64, 3, 10
 
 
@@ -71,10 +71,12 @@ def rebuild() -> None:
 
 
 def rebuild_cascade() -> None:
+    def make(model: Model, seed: int) -> Iterator[Example]:
+        return cascade.simulate(*cached_world(all_views=False), model, seed)
+
     model, examples = cascade.widened(), []
     for number, count in enumerate(CASCADE_GENERATIONS):
-        make = partial(lambda *rest: cascade.simulate(*cached_world(all_views=False), *rest), model, number)
-        examples += stored(f"cascade-{number}", count, make)
+        examples += stored(f"cascade-{number}", count, partial(make, model, number))
         (model := cascade.fit(examples)).save(CASCADE_FILE)
 
 

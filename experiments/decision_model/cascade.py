@@ -37,7 +37,7 @@ class Cascade(Simulation):
         probe = KernelProbe.fit(embeddings, labels, anchor, view.widths, view.shares, limit=len(rows))
         for _ in range(12 if size else 6):
             origin = one_of(rng, home=62, away=20, both=8, **{"class": 10})
-            self._record(scout, probe, self._sized(log_uniform(rng, *(400, PART) if size else (90, 1100)), origin))
+            self._record(scout, probe, self._sized(log_uniform(rng, *(400, PART) if size else (150, 1400)), origin))
 
     def large(self) -> None:
         self.trusted(self.rng.uniform(1200, 2600))
@@ -45,7 +45,7 @@ class Cascade(Simulation):
     def federated(self) -> None:
         """The sums are of some of each client's images, weighted about as the rounds would leave them."""
         rng, view, mixed = self.rng, self.view, self.rng.random() < 0.35
-        size, share, clients, sums = log_uniform(rng, 120, 700), rng.uniform(0.3, 1), [], []
+        size, share, clients, sums = log_uniform(rng, 150, 700), rng.uniform(0.3, 1), [], []
         for _ in range(rng.integers(2, 7)):
             clients.append(client := self._sized(size, "away" if rng.random() < (0.5 if mixed else 0.05) else "home"))
             self.task.free[client.rows] = False
@@ -68,7 +68,7 @@ class Cascade(Simulation):
         if not worth_scouting(len(labels := client.labels)):
             return
         embeddings = self._embeddings(client)
-        scouted = judge(scout, embeddings[:, : scout.widths[0]], labels, per_image=False)
+        scouted = judge(scout, embeddings[:, : scout.widths[0]], labels, per_image=False, cheap=True)
         if (seen := first_looks(scouted["risk"], scouted["junk"].mean())).mean() > 0.55:
             return
         full = list(passes(load_model(), probe.weigh(embeddings, labels, per_image=False), labels))[-1].chances

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedfilter.arrays import Floats, Mask
-from fedfilter.filters.evidence.constants import AUDIT, GOOD_PER_LOOK, JUNK_PER_LOOK, RAREST, SURE
+from fedfilter.filters.evidence.constants import AUDIT, GOOD_PER_LOOK, JUNK_PER_LOOK, LIKELY, RAREST, SURE
 from fedfilter.filters.stats.special import expit, logit
 
 SHIFTS = np.linspace(-15, 15, 301)
@@ -34,12 +34,14 @@ def further_looks(risk: Floats, closer: Floats, seen: Mask, junk_share: float) -
 def out_of_its_depth(risk: Floats, closer: np.ndarray) -> bool:
     """Whether all images need a look, by the `closer` rows of the looks so far.
 
-    They do if the scout missed much of the junk, as it does where junk resembles its label. Stand-ins have the
-    reference's look, so they do too where images come from another source: unless all do, and none is to go.
+    They do if the scout missed much of the junk, as it does where junk resembles its label; or if many calls are so
+    close that the stand-ins' errors would decide them. Stand-ins have the reference's look, so they do too where images
+    come from another source: unless all do, and none is to go.
     """
     dropped, elsewhere = closer["risk"] > 0.5, (closer["elsewhere"] > 0.5).mean()
     missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(dropped.sum(), RAREST * len(risk))
-    return bool(missed or (elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)))
+    close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() > 1 - SURE
+    return bool(missed or close or (elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)))
 
 
 def all_if_most(wanted: Mask) -> Mask:
@@ -48,9 +50,8 @@ def all_if_most(wanted: Mask) -> Mask:
 
 
 def _prices(risk: Floats, junk_share: float) -> Floats:
-    """A good image that is saved counts against the client's good images, and junk that is found against its junk."""
-    share = np.clip(junk_share, RAREST, 1 - RAREST)
-    return np.where(risk > 0.5, GOOD_PER_LOOK * (1 - share), JUNK_PER_LOOK * share)
+    """The gain that makes a look worth its time. Junk counts for more where it is rare."""
+    return np.where(risk > 0.5, GOOD_PER_LOOK, JUNK_PER_LOOK * max(junk_share, RAREST))
 
 
 def _audit(risk: Floats) -> Mask:

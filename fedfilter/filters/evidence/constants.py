@@ -41,7 +41,7 @@ SURE = 0.95
 
 AUDIT = 12
 """How many of the images that the scout is sure to keep, and to drop, the costly encoder checks at random."""
-GOOD_PER_LOOK = 0.06
-"""A look must be expected to save good images at such a rate that, over the whole client, it would save this share."""
+GOOD_PER_LOOK = 0.025
+"""A dropped image is worth a look through the costly encoder if that is expected to save so much of a good image."""
 JUNK_PER_LOOK = 0.1
-"""Or else to find this share of the client's junk."""
+"""A kept one is if, at that rate, looking at the whole client would find this share of its junk."""
