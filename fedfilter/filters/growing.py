@@ -42,7 +42,8 @@ def grown_kernel_stages(stages: Sequence[Stage], batch: Batch, *, trained_on_anc
     last = stages[-1].scorer
     assert isinstance(last, KernelProbe)
     held = last.regression
-    if len(held.points) - held.anchors < last.calibration_size:
+    thinned = trained_on_anchors and len(held.points) >= auto.CHEAP_LIMIT  # a trained image could come back as held out
+    if thinned or len(held.points) - held.anchors < last.calibration_size:
         raise FedFilterError(
             f"this filter holds only {len(held.points):,} of its reference images, and so cannot be extended. "
             "Fit it again to all images."

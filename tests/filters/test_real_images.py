@@ -91,3 +91,12 @@ def test_a_file_without_weights_gets_them_by_name_and_checks_them(auto, cifar, t
     monkeypatch.setenv("FEDFILTER_DATA", str(tmp_path))
     with pytest.raises(fedfilter.FedFilterError, match="not those that the filter was fitted with"):
         fedfilter.load(tmp_path / "f")
+
+
+def test_fast_drops_far_junk_that_is_filed_consistently_and_spares_a_clean_client():
+    mixture = mix(Data(reference=2000, test=10), Clients(count=3, good=[600, 100, 0], junk=[0, 0, 900]), 5)
+    fast, (clean, few, junk) = fedfilter.fit(mixture.reference, "fast"), mixture.clients
+    assert fast.screen(clean).keep.mean() > 0.98
+    keep = fast.screen(joined((few.items, few.targets), (junk.items, junk.targets))).keep
+    assert keep[:100].mean() > 0.97
+    assert keep[100:].mean() < 0.01

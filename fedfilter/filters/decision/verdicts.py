@@ -15,6 +15,7 @@ from fedfilter.filters.decision.network import (
     load_model,
 )
 from fedfilter.filters.decision.rules import another_look, tempered
+from fedfilter.filters.decision.weak_encoder import for_weak_encoder
 from fedfilter.filters.evidence.constants import FAR, PART, SHARE_ALONE, SHARPNESS
 from fedfilter.filters.evidence.evidence import Evidence, Probed, Scorer, is_known
 from fedfilter.filters.evidence.of_image import Measurements, label_or_guess
@@ -72,6 +73,8 @@ def verdicts(evidence: Evidence, labels: Ints, *, per_image: bool, scouted: Meas
         chances[another_look(dropped, labels, estimate.agreeing & known, typical, probed.affinities)] = certain[
             FROM_ELSEWHERE
         ]
+        if probed.home_made:
+            chances = for_weak_encoder(chances, probed, labels, evidence.deviations)
     rows["junk"], rows["off_topic"] = chances[:, JUNK].sum(1), chances[:, OFF_TOPIC]
     rows["elsewhere"] = chances[:, FROM_ELSEWHERE]
     shares = (SHARE_ALONE, 0) if per_image else (rows["junk"].mean(), rows["off_topic"].mean() if probed else 0)

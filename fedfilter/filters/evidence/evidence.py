@@ -47,6 +47,8 @@ class Probed:
     usual: Usual
     origin: dict[str, float]
     """Measurements of where the probe came from."""
+    home_made: bool = False
+    """Whether the encoder was trained on the reference, and so knows no other kind of image."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class KernelProbe:
     calibration: Floats
     """2×n: the held-out images' suspicion, with their labels and without."""
     labelled: bool
+    home_made: bool = False
 
     @classmethod
     def fit(
@@ -89,6 +90,8 @@ class KernelProbe:
         Anchors that the encoder was trained on, or that were `picked` as hard, say nothing about what is usual.
         """
         order = np.lexsort((rank_in_class(labels), ~anchor))
+        if trained_on_anchors:  # it draws them too tightly to their labels, so they give way to held-out images
+            order = np.delete(order, np.s_[max(limit // 5, limit - (~anchor).sum()) : anchor.sum()])
         placed, labels, anchor = directions(embeddings[order], widths), labels[order], anchor[order]
         space = Space.around(placed[anchor].mean(0, np.float64), widths, shares)
         points = torch.from_numpy(space.place(placed)).half().numpy()
@@ -105,7 +108,8 @@ class KernelProbe:
         fair = ~anchor if trained_on_anchors else ~anchor | (np.arange(len(points)) < limit)
         fair &= True if picked is None else ~picked[order]
         usual = _usual(regression, labels[fair], affinities[fair], variances[fair])
-        return cls(widths, space, regression, usual, _novelty(variances[fair]), np.array(calibration), labelled)
+        novelty = _novelty(variances[fair])
+        return cls(widths, space, regression, usual, novelty, np.array(calibration), labelled, trained_on_anchors)
 
     @property
     def calibration_size(self) -> int:
@@ -128,7 +132,13 @@ class KernelProbe:
         p_values = np.where(known, *(conformal_p_values(scores, own) for own in self.calibration))
         origin = {"unlabelled_reference": float(not self.labelled)}
         probed = Probed(
-            points, affinities, variances, lambda kernel: kernel - explained.T @ explained, self.usual, origin
+            points,
+            affinities,
+            variances,
+            lambda kernel: kernel - explained.T @ explained,
+            self.usual,
+            origin,
+            self.home_made,
         )
         return Evidence(_novelty(variances), self.usual_novelty, p_values, probed)
 

@@ -78,9 +78,8 @@ class ShrunkMsp(Pooled):
         others, held_out = set_aside(embeddings, anchor)
         rows = np.delete(np.arange(len(anchor)), np.flatnonzero(~anchor)[held_out])
         features, limit = embeddings[rows, :-classes], min(int(anchor.sum()), CHEAP_LIMIT)
-        probe = KernelProbe.fit(
-            features, labels[rows], anchor[rows], [features.shape[1]], [1], limit=limit, trained_on_anchors=True
-        )
+        trained = anchor[rows]
+        probe = KernelProbe.fit(features, labels[rows], trained, [features.shape[1]], [1], limit=limit, picked=trained)
         return cls(probe, classes, others, held_out)
 
     def features(self, embeddings: Floats) -> Floats:
