@@ -27,7 +27,7 @@ from fedfilter.filters.evidence.sums import Sums, features
 
 GENERATIONS = (2000, 6000, 36_000)
 """Clients. A second pass and a federation's later rounds need a model, so each generation is weighed by the last's."""
-CASCADE_GENERATIONS = (1200, 3600, 6000)  # two passes of each client
+CASCADE_GENERATIONS = (1200, 3600)  # two passes of each client
 WIDTH, DEPTH, EPOCHS = 64, 3, 10
 
 

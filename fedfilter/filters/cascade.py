@@ -18,7 +18,7 @@ from fedfilter.filters.methods.method import Stage
 from fedfilter.filters.scouting import Scouted
 from fedfilter.filters.stats.special import logit
 
-COMPANY = 15
+COMPANY = 30  # images for each that was seen
 CHANCES = ("junk", "off_topic", "elsewhere", "shows_rival")
 OF_SCOUT = ["deviations", "novelty"]
 """These compare images with each other, so all must come from one stage."""
