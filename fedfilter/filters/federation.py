@@ -98,7 +98,7 @@ class Federation:
         sample = np.arange(count) < max(SAMPLE * count, FEWEST, PER_CLASS * len(np.unique(site.labels)))
         if sample.all() or not (probe and probe.screened):
             return sample
-        if np.average(probe.usual.recalls, weights=probe.usual.counts) < SURE:
+        if probe.usual.accuracy < SURE:
             return everything
         scouted = _judged(probe.scout, site, everything, summed)
         doubtful = all_if_most(first_looks(scouted["risk"], scouted["junk"].mean()))

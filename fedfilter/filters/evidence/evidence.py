@@ -31,6 +31,10 @@ class Usual:
     sample: Floats
     """n×3: each image's class, its `label_margin` and its highest affinity. Sums give none."""
 
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts @ self.recalls / self.counts.sum())
+
 
 @dataclass(frozen=True)
 class Probed:

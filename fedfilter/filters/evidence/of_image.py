@@ -106,7 +106,7 @@ def task(usual: Usual) -> Measurements:
         "task_classes": np.log(len(usual.counts)),
         "task_images": np.log(usual.counts.sum()),
         "task_affinity": _over_images(usual, usual.affinities.diagonal()),
-        "task_recall": _over_images(usual, usual.recalls),
+        "task_recall": usual.accuracy,
         "task_spread": usual.spread,
         "task_distinctness": _over_images(usual, np.linalg.norm(usual.directions, axis=1)),
         "task_variance": np.log(usual.variance),
