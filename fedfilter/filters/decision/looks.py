@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedfilter.arrays import Floats, Mask
-from fedfilter.filters.evidence.constants import AUDIT, CLASS_LOSS, GOOD_PER_LOOK, JUNK_PER_LOOK, LIKELY, RAREST, SURE
+from fedfilter.filters.evidence.constants import AUDIT, GOOD_PER_LOOK, JUNK_PER_LOOK, LIKELY, RAREST, SURE
 from fedfilter.filters.stats.special import expit, logit
 
 SHIFTS = np.linspace(-15, 15, 301)
@@ -38,7 +38,7 @@ def out_of_its_depth(risk: Floats, closer: np.ndarray, accuracy: float) -> bool:
     missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(dropped.sum(), RAREST * len(risk))
     # The stand-ins' errors would decide many close calls, or add to what wrong labels cost on a hard task.
     close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() > 1 - SURE
-    costly = accuracy < 1 - CLASS_LOSS and (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
+    costly = accuracy < SURE and (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
     # Stand-ins have the reference's look. That does no harm if all images have another, and none is to go.
     foreign = elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)
     return bool(missed or close or costly or foreign)
