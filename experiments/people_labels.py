@@ -25,7 +25,7 @@ def _run(arms: list[str], changes: dict[str, Any], note: str = "") -> None:
 
 
 def filtered() -> None:
-    _run(["relabel", "filter"], {})
+    _run(["relabel"], {})
 
 
 def oracle() -> None:
