@@ -23,6 +23,8 @@ def for_weak_encoder(chances: Floats, probed: Probed, labels: Ints, deviations: 
     if near.any():
         usual = recalls[labels[near]].mean()
         error = np.sqrt(usual * (1 - usual) * (1 / near.sum() + 1 / len(probed.usual.sample)))
-        if right[near].mean() >= usual - 3 * error:
+        if right[near].mean() >= usual - min(
+            3 * error, (1 - usual) / 2
+        ):  # a tiny reference must not excuse every label
             chances[near] *= np.where(np.isin(OUTCOMES, JUNK), 1 - SURE, 1)
     return np.asarray(chances / chances.sum(1, keepdims=True))
