@@ -31,17 +31,17 @@ def further_looks(risk: Floats, closer: Floats, seen: Mask, junk_share: float) -
     return np.asarray(~seen & (expected > _prices(risk, junk_share)))
 
 
-def out_of_its_depth(risk: Floats, closer: np.ndarray, accuracy: float) -> bool:
-    """Whether all images need a look, by the `closer` rows of the looks so far, and the probe's `accuracy`."""
+def out_of_its_depth(risk: Floats, closer: np.ndarray) -> bool:
+    """Whether all images need a look, by the `closer` rows of the looks so far."""
     dropped, elsewhere = closer["risk"] > 0.5, (closer["elsewhere"] > 0.5).mean()
     # The scout missed much of the junk, as it does where junk resembles its label.
     missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(dropped.sum(), RAREST * len(risk))
-    # The stand-ins' errors would decide many close calls, or add to what wrong labels cost on a hard task.
-    close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() > 1 - SURE
-    costly = accuracy < SURE and (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
+    # The stand-ins' errors would decide many close calls. Half as many will do where wrong labels cost good images.
+    mislabelled = (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
+    close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() * (1 + mislabelled) > 1 - SURE
     # Stand-ins have the reference's look. That does no harm if all images have another, and none is to go.
     foreign = elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)
-    return bool(missed or close or costly or foreign)
+    return bool(missed or close or foreign)
 
 
 def all_if_most(wanted: Mask) -> Mask:
