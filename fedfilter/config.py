@@ -1,7 +1,7 @@
 """The validated settings of a filter and of a run. Imports nothing heavy, so that mistakes show at once."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
@@ -42,14 +42,13 @@ Amount = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
-T = TypeVar("T")
-OneOrMore = Annotated[
+type OneOrMore[T] = Annotated[
     tuple[T, ...],
     BeforeValidator(_listed),
     Field(min_length=1),
     PlainSerializer(lambda values: values[0] if len(values) == 1 else list(values)),
 ]
-CountOrPath = Annotated[T | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")]
+type CountOrPath[T] = Annotated[T | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")]
 Arm = Literal["filter", "relabel", "none", "oracle", "reference", "random", "gce", "sce", "small-loss", "cleanlab"]
 LabelNoise = Literal["symmetric", "pair", "instance"]
 Camera = Literal["dark", "blur", "jpeg", "gray", "noise"]
@@ -132,7 +131,7 @@ class Clients(Section):
     camera: OneOrMore[Camera] = ("dark", "blur", "jpeg")
     per_round: Annotated[float, Field(gt=0, le=1)] = 1.0
 
-    def each(self, values: tuple[T, ...]) -> tuple[T, ...]:
+    def each[T](self, values: tuple[T, ...]) -> tuple[T, ...]:
         return values * (self.count // len(values))
 
     @property

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -15,8 +15,6 @@ from fedfilter.config import Config, Section
 from fedfilter.config_conflicts import refuse_conflicts
 from fedfilter.errors import FedFilterError, first_line
 from fedfilter.storage import read_text
-
-S = TypeVar("S", bound=Section)
 
 
 def presets() -> dict[str, Path]:
@@ -62,7 +60,7 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def validated(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+def validated[S: Section](kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     """`values` as a `kind`. With `prefix`, they are a Flower config: only keys like `prefix-some-name` count."""
     if prefix:
         values = {key.removeprefix(prefix).replace("-", "_"): v for key, v in values.items() if key.startswith(prefix)}

@@ -18,7 +18,8 @@ SURE_LABEL = 0.8
 def sure_labels(rows: np.ndarray, dropped: Mask, intake: Intake, classes: Classes) -> Ints:
     """Each image's corrected position among the classes, or `NO_LABEL`. The data must have a label for that class."""
     positions = np.where(dropped & (rows["shows_rival"] >= SURE_LABEL), rows["rival"], NO_LABEL)
-    return np.where([label is not None for label in intake.in_own_form(positions, classes)], positions, NO_LABEL)
+    positions[[label is None for label in intake.in_own_form(positions, classes)]] = NO_LABEL
+    return positions
 
 
 def listed_labels(intake: Intake, classes: Classes) -> Ints:

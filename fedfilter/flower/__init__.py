@@ -24,7 +24,7 @@ MODULES = {
     "privacy_mod": "private",
     "site_mod": "site",
 }
-FLOWER_NEEDED = "1.42"
+FLOWER_NEEDED = "1.47"
 
 
 def require_flower(feature: str) -> None:
@@ -37,7 +37,7 @@ def require_flower(feature: str) -> None:
 
 def require_ray() -> None:
     if find_spec("ray") is None:
-        raise FedFilterError('engine = "ray" needs Ray. Run pip install "flwr[simulation]".')
+        raise FedFilterError('engine = "ray" needs Ray. On Python 3.14, run pip install "flwr[simulation]".')
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Ways to connect a ServerApp to simulated ClientApps."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from flwr.app import Context, Message, RecordDict
@@ -11,6 +11,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedfilter.errors import NothingLeftError
 from fedfilter.flower.client import Node, client_app
+from fedfilter.flower.grids import OrderedGrid
 from fedfilter.flower.replies import error_reply
 from fedfilter.flower.server import quiet_flower
 from fedfilter.hardware import side_by_side
@@ -18,27 +19,6 @@ from fedfilter.hardware import side_by_side
 PARTITION = "partition-id"
 RUN_ID = 1
 SITTING_OUT = "sitting out"
-
-
-class OrderedGrid(Grid):
-    """The part of a Grid that strategies use. Replies come in a fixed order, since order changes a float sum."""
-
-    def __init__(
-        self, node_ids: Callable[[], Iterable[int]], exchange: Callable[[list[Message]], Iterable[Message]]
-    ) -> None:
-        self._node_ids, self._exchange = node_ids, exchange
-
-    def get_node_ids(self) -> Iterable[int]:
-        return self._node_ids()
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        return sorted(self._exchange(list(messages)), key=_content)
-
-    def _unused(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError("strategies use only get_node_ids and send_and_receive")
-
-    set_run = create_message = push_messages = pull_messages = _unused
-    run = property(_unused)
 
 
 def server_app(main: Callable[[Grid], None]) -> ServerApp:
@@ -77,8 +57,3 @@ def may_sit_out(message: Message, context: Context, call_next: Callable[[Message
         return call_next(message, context)
     except NothingLeftError:
         return error_reply(message, SITTING_OUT)
-
-
-def _content(reply: Message) -> list[bytes]:
-    records = reply.content.array_records.values() if reply.has_content() else ()
-    return [array.data for record in records for array in record.values()]

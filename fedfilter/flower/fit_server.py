@@ -13,7 +13,7 @@ from fedfilter.filters.evidence.sums import Sums
 from fedfilter.filters.federated_fitting import open_federation
 from fedfilter.filters.federation import ROUNDS, Federation
 from fedfilter.flower.fit_messages import SUMS, Plan, Request, is_receipt, packed, unpacked
-from fedfilter.flower.grids import TIMEOUT, RelayGrid
+from fedfilter.flower.grids import TIMEOUT, OrderedGrid, RelayGrid, replies_to
 from fedfilter.flower.protocol import FIT
 from fedfilter.flower.server import quiet_flower
 
@@ -53,7 +53,7 @@ def fit_filter(
             break
     assert probe
     print(federation.filter(probe).quality)
-    return _delivering(grid, Request(plan=plan, screened=probe.screened, final=True), probe.sums, timeout)
+    return _Delivering(grid, Request(plan=plan, screened=probe.screened, final=True), probe.sums, timeout)
 
 
 def _sum_round(
@@ -63,10 +63,9 @@ def _sum_round(
     counted: list[int] = []
     nothing = federation.nothing
 
-    def exchange(messages: list[Message], timeout: float | None) -> list[Message]:
-        replies = grid.send_and_receive(messages, timeout=timeout) if messages else ()
-        sound = sorted((reply for reply in replies if _is_sound(reply, request.plan, nothing)), key=_sender)
-        counted.extend(map(_sender, sound))
+    def exchange(messages: list[Message]) -> list[Message]:
+        sound = [reply for reply in replies_to(grid, messages, timeout) if _is_sound(reply, request.plan, nothing)]
+        counted.extend(sorted(map(_sender, sound)))
         return sound
 
     with quiet_flower():
@@ -78,7 +77,7 @@ def _sum_round(
             configrecord_key=FIT,
         )
         arrays = packed(probe.sums) if probe else ArrayRecord()
-        mean = strategy.start(RelayGrid(grid, exchange), arrays, 1, timeout, train_config=request.record).arrays
+        mean = strategy.start(OrderedGrid(grid.get_node_ids, exchange), arrays, 1, train_config=request.record).arrays
     return unpacked(mean, nothing, len(counted)) if counted else nothing, counted
 
 
@@ -95,22 +94,28 @@ def _is_sound(reply: Message, plan: Plan, like: Sums) -> bool:
     return True
 
 
-def _delivering(grid: Grid, request: Request, totals: Sums, timeout: float) -> Grid:
-    content = RecordDict({SUMS: packed(totals), FIT: request.record})
-    served: set[int] = set()
+class _Delivering(RelayGrid):
+    """Gives the filter to each node before its first other message."""
 
-    def deliver(nodes: Iterable[int]) -> None:
-        if wanting := set(nodes) - served:
-            replies = grid.send_and_receive([Message(content, node, "train") for node in wanting], timeout=timeout)
-            served.update(_sender(r) for r in replies if r.has_content() and is_receipt(r.content, request.plan))
-            print(f"{len(wanting & served)} of {len(wanting)} nodes took the filter")
+    def __init__(self, grid: Grid, request: Request, totals: Sums, timeout: float) -> None:
+        super().__init__(grid)
+        self._content = RecordDict({SUMS: packed(totals), FIT: request.record})
+        self._plan, self._timeout = request.plan, timeout
+        self._served: set[int] = set()
+        self._deliver(grid.get_node_ids())
 
-    def exchange(messages: list[Message], timeout: float | None) -> Iterable[Message]:
-        deliver(message.metadata.dst_node_id for message in messages)
-        return grid.send_and_receive([m for m in messages if m.metadata.dst_node_id in served], timeout=timeout)
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        """As in Flower, a message that is not sent has an empty ID."""
+        messages = list(messages)
+        self._deliver(nodes := [message.metadata.dst_node_id for message in messages])
+        ids = iter(super().push_messages([m for m in messages if m.metadata.dst_node_id in self._served]))
+        return [next(ids, "") if node in self._served else "" for node in nodes]
 
-    deliver(grid.get_node_ids())
-    return RelayGrid(grid, exchange)
+    def _deliver(self, nodes: Iterable[int]) -> None:
+        if wanting := set(nodes) - self._served:
+            replies = replies_to(self._grid, [Message(self._content, node, "train") for node in wanting], self._timeout)
+            self._served.update(_sender(r) for r in replies if r.has_content() and is_receipt(r.content, self._plan))
+            print(f"{len(wanting & self._served)} of {len(wanting)} nodes took the filter")
 
 
 def _sender(reply: Message) -> int:

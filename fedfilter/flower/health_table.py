@@ -1,6 +1,6 @@
 """`log_health`: the server's table of sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +13,55 @@ from fedfilter.storage import StrPath
 from fedfilter.tables import write_csv
 
 COLUMNS = ("round", "node", "status", *Health.model_fields)
+ABSENT = {"status": "absent"}
 
 
 def log_health(grid: Grid, file: StrPath | None = None) -> Grid:
     """A grid that prints the sites' health after each round of training, and keeps all rounds in the CSV `file`."""
-    rounds: list[list[dict[str, Any]]] = []
+    return _Logging(grid, file)
 
-    def exchange(messages: list[Message], timeout: float | None) -> list[Message]:
-        replies = list(grid.send_and_receive(messages, timeout=timeout))
-        if nodes := sorted(m.metadata.dst_node_id for m in messages if m.metadata.message_type.startswith("train")):
-            by_node = {reply.metadata.src_node_id: reply for reply in replies}
-            rounds.append([{"round": len(rounds) + 1, "node": node, **_row(by_node.get(node))} for node in nodes])
-            if any("site" in row for row in rounds[-1]):
-                print(_table(rounds[-1]))
-            if file:
-                write_csv(Path(file).expanduser(), COLUMNS, (row for rows in rounds for row in rows))
+
+class _Logging(RelayGrid):
+    """A round ends once all have replied, or the server has stopped waiting, which its next push shows."""
+
+    def __init__(self, grid: Grid, file: StrPath | None) -> None:
+        super().__init__(grid)
+        self._file = file
+        self._rounds: list[list[dict[str, Any]]] = []
+        self._open: dict[int, dict[str, Any] | None] = {}
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
+        replies = super().send_and_receive(messages, timeout=timeout)
+        self._end_round()
         return replies
 
-    return RelayGrid(grid, exchange)
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        self._end_round()
+        messages = list(messages)
+        nodes = (m.metadata.dst_node_id for m in messages if m.metadata.message_type.startswith("train"))
+        self._open = dict.fromkeys(sorted(nodes))
+        return super().push_messages(messages)
+
+    def pull_messages(self, *args: Any, **kwargs: Any) -> Iterable[Message]:
+        for reply in (replies := list(super().pull_messages(*args, **kwargs))):
+            if (node := reply.metadata.src_node_id) in self._open:
+                self._open[node] = _row(reply)
+        if all(self._open.values()):
+            self._end_round()
+        return replies
+
+    def _end_round(self) -> None:
+        if not self._open:
+            return
+        number, found, self._open = len(self._rounds) + 1, self._open, {}
+        self._rounds.append([{"round": number, "node": node, **(row or ABSENT)} for node, row in found.items()])
+        if any("site" in row for row in self._rounds[-1]):
+            print(_table(self._rounds[-1]))
+        if self._file:
+            write_csv(Path(self._file).expanduser(), COLUMNS, (row for rows in self._rounds for row in rows))
 
 
-def _row(reply: Message | None) -> dict[str, Any]:
-    if reply is None:
-        return {"status": "absent"}
+def _row(reply: Message) -> dict[str, Any]:
     health = Health.of(reply)
     return {"status": "replied" if reply.has_content() else "sat out", **(health.model_dump() if health else {})}
 

@@ -14,7 +14,8 @@ from flwr.supercore import telemetry
 from fedfilter.config import Ray
 from fedfilter.errors import FedFilterError, first_line
 from fedfilter.flower.client import Node, client_app
-from fedfilter.flower.engines import PARTITION, SITTING_OUT, OrderedGrid, may_sit_out, server_app
+from fedfilter.flower.engines import PARTITION, SITTING_OUT, may_sit_out, server_app
+from fedfilter.flower.grids import OrderedGrid
 from fedfilter.flower.server import quiet_flower
 
 

@@ -10,9 +10,8 @@ from flwr.serverapp import Grid
 from safetensors.torch import save
 
 from fedfilter.errors import FedFilterError
-from fedfilter.flower.engines import OrderedGrid
 from fedfilter.flower.fit_server import fit_filter
-from fedfilter.flower.grids import TIMEOUT
+from fedfilter.flower.grids import TIMEOUT, OrderedGrid, replies_to
 from fedfilter.flower.health_table import log_health
 from fedfilter.flower.run_config import CLASSES, RunConfig
 from fedfilter.flower.server import Weights, federate, stock_strategy
@@ -43,7 +42,7 @@ def serve(grid: Grid, context: Context) -> None:
     good_rounds = []
 
     def exchange(messages: list[Message]) -> Iterable[Message]:
-        replies = list(grid.send_and_receive(messages, timeout=TIMEOUT))
+        replies = replies_to(grid, messages, TIMEOUT)
         if messages:  # there are none to evaluate
             sent = messages[0].content["arrays"]
             trained[:] = [reply for reply in replies if reply.has_content() and _differ(reply.content["arrays"], sent)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from fedfilter.images.formats import is_file
 from fedfilter.images.slices import SLICES
 from fedfilter.provenance import image_keys
 
-T = TypeVar("T")
 NO_LABEL = -1
 MAX_DECODERS = 16  # each may hold one full-size image
 HASHED_AT_ONCE = 4096
@@ -160,7 +159,7 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
         width, height = np.median([size for size in sample._each(full_size) if size] or [(1, 1)], axis=0)
         return round(width), round(height)
 
-    def _each(self, work: Callable[[Any], T], rows: Ints | None = None, *, threads: bool = True) -> list[T | None]:
+    def _each[T](self, work: Callable[[Any], T], rows: Ints | None = None, *, threads: bool = True) -> list[T | None]:
         def attempt(row: int) -> T | None:
             try:
                 return work(self.items[row])

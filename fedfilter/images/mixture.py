@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from fedfilter.images.store import Store, joined
 GOOD, WRONG_LABEL = 0, 1
 """Kinds of image. Junk from the i-th source is kind 2 + i."""
 NOISY_STREAM = 4
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def mix(data: Data, clients: Clients, seed: int, sides: tuple[int, int] = (8, 64
     )
 
 
-def _in_turn(values: Sequence[T], number: int) -> T:
+def _in_turn[T](values: Sequence[T], number: int) -> T:
     return values[number % len(values)]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from fedfilter.config_files import import_named
 from fedfilter.images.collection import Images
 from fedfilter.provenance import code_key
 
-T = TypeVar("T")
 Place = Callable[[str, str], Path]
 """The file for a piece of work, from its name and a hash of the settings that it depends on."""
 
@@ -28,7 +27,7 @@ class Recent:
 
     results: dict[str, tuple[str, Any]] = field(default_factory=dict)
 
-    def get(self, kind: str, key: str, make: Callable[[], T]) -> T:
+    def get[T](self, kind: str, key: str, make: Callable[[], T]) -> T:
         if self.results.get(kind, ("", None))[0] != key:
             self.results.pop(kind, None)
             self.results[kind] = key, make()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from fedfilter.encoders.backbones import weights_place
+from fedfilter.encoders.hub import limit_waiting
 from fedfilter.errors import FedFilterError, first_line
 
 
@@ -56,6 +57,7 @@ def _create(name: str, classes: int, side: int, download: bool) -> Any:
     options: dict[str, Any] = {"img_size": side} if settings.fixed_input_size else {}
     if place.exists():
         options["pretrained_cfg_overlay"] = {"file": os.fspath(place)}
+    limit_waiting()
     try:
         return timm.create_model(name, pretrained=download, num_classes=classes, **options)
     except Exception as error:  # the hub's client, safetensors and each architecture have their own

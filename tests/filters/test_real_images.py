@@ -4,13 +4,13 @@ import logging
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import fedfilter
 from fedfilter.config import DEFAULT_ENCODER, Clients, Data
 from fedfilter.encoders.batch import Batch
+from fedfilter.encoders.hub import published_weights
 from fedfilter.filters.methods.auto import SCOUT
 from fedfilter.images.cameras import photograph
 from fedfilter.images.mixture import mix
@@ -71,7 +71,7 @@ def test_a_poor_camera_and_a_sharper_one_keep_their_images(auto, cifar):
 
 
 def test_weights_from_files_need_no_download(cifar, tmp_path, monkeypatch):
-    files = {name: hf_hub_download(f"timm/{name}", "model.safetensors") for name in (DEFAULT_ENCODER, SCOUT)}
+    files = {name: published_weights(name) for name in (DEFAULT_ENCODER, SCOUT)}
     monkeypatch.setenv("FEDFILTER_DATA", str(tmp_path))
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", None)
     reference = first(cifar[0], 60)
@@ -86,7 +86,7 @@ def test_a_file_without_weights_gets_them_by_name_and_checks_them(auto, cifar, t
     assert (tmp_path / "f").stat().st_size < 3e6
     client = first(cifar[1], 20)
     assert (fedfilter.load(tmp_path / "f").screen(client).scores == auto.screen(client).scores).all()
-    weights = load_file(hf_hub_download(f"timm/{SCOUT}", "model.safetensors"))
+    weights = load_file(published_weights(SCOUT))
     save_file(weights | {"conv_stem.weight": -weights["conv_stem.weight"]}, tmp_path / f"{SCOUT}.safetensors")
     monkeypatch.setenv("FEDFILTER_DATA", str(tmp_path))
     with pytest.raises(fedfilter.FedFilterError, match="not those that the filter was fitted with"):

@@ -197,6 +197,6 @@ def test_sample_mode_sends_nothing_that_dp_sgd_did_not_train(node, fast, folders
 
 
 def test_an_old_flower_is_named(monkeypatch):
-    monkeypatch.setattr("fedfilter.flower.version", lambda name: "1.18.0")
-    with pytest.raises(FedFilterError, match=r"needs Flower 1\.42"):
+    monkeypatch.setattr("fedfilter.flower.version", lambda name: "1.24.0")
+    with pytest.raises(FedFilterError, match=r"needs Flower 1\.47"):
         require_flower("privacy_mod")

@@ -18,8 +18,9 @@ from clients import existing, with_mod, with_numpy_client, with_subset
 from fedfilter import FedFilterError
 from fedfilter.filters.evidence.sums import Sums
 from fedfilter.flower import filter_mod, fit_filter, log_health, privacy_mod, site_mod
-from fedfilter.flower.engines import OrderedGrid, claim_identity
+from fedfilter.flower.engines import claim_identity
 from fedfilter.flower.fit_messages import SUMS, Request, packed
+from fedfilter.flower.grids import OrderedGrid
 from fedfilter.flower.health import HEALTH, Health
 from fedfilter.flower.protocol import FIT
 from fedfilter.flower.replies import error_reply

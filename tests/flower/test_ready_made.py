@@ -9,7 +9,7 @@ from flwr.app import Context, Error, Message, RecordDict
 import fedfilter
 from clients.app import app
 from fedfilter import FedFilterError
-from fedfilter.flower.engines import OrderedGrid
+from fedfilter.flower.grids import OrderedGrid
 from fedfilter.flower.serving import serve
 from tests.helpers import NAMES, ROOT, write_folder
 

@@ -27,7 +27,7 @@ def further_looks(risk: Floats, closer: Floats, seen: Mask, junk_share: float) -
     for side in (dropped, ~dropped):
         if gain := gains[side].sum():
             shift = np.interp(gain, expit(SHIFTS[:, None] - sureness[side & seen]).sum(1), SHIFTS)
-            expected[side] = expit(shift - sureness[side]) + max(gains[side & audit].sum() - 1, 0) / AUDIT
+            expected[side] = expit(shift - sureness[side]) + max(float(gains[side & audit].sum()) - 1, 0) / AUDIT
     return np.asarray(~seen & (expected > _prices(risk, junk_share)))
 
 
@@ -35,7 +35,7 @@ def out_of_its_depth(risk: Floats, closer: np.ndarray) -> bool:
     """Whether all images need a look, by the `closer` rows of the looks so far."""
     dropped, elsewhere = closer["risk"] > 0.5, (closer["elsewhere"] > 0.5).mean()
     # The scout missed much of the junk, as it does where junk resembles its label.
-    missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(dropped.sum(), RAREST * len(risk))
+    missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(int(dropped.sum()), RAREST * len(risk))
     # The stand-ins' errors would decide many close calls. Half as many will do where wrong labels cost good images.
     mislabelled = (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
     close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() * (1 + mislabelled) > 1 - SURE

@@ -157,7 +157,7 @@ def _novelty(variances: Floats) -> Floats:
 
 
 def _usual(regression: Regression, labels: Ints, affinities: Floats, variances: Floats) -> Usual:
-    def class_means(labels: Ints, values: Floats) -> Floats:
+    def class_means(labels: Ints, values: np.ndarray) -> Floats:
         members = labels == np.arange(regression.classes)[:, None]
         return products(members / members.sum(1, keepdims=True).clip(1), values.T)
 

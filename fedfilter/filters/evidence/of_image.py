@@ -104,7 +104,7 @@ def task(usual: Usual) -> Measurements:
     """The size of the reference, and how hard its classes are to tell."""
     return {
         "task_classes": np.log(len(usual.counts)),
-        "task_images": np.log(usual.counts.sum()),
+        "task_images": float(np.log(usual.counts.sum())),
         "task_affinity": _over_images(usual, usual.affinities.diagonal()),
         "task_recall": usual.accuracy,
         "task_spread": usual.spread,
