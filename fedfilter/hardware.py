@@ -6,15 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 from fedfilter.errors import FedFilterError
 
-T = TypeVar("T")
-R = TypeVar("R")
+AHEAD = 2  # results for each worker that may wait for a slower reader
 
 
 @cache
@@ -23,10 +21,12 @@ def device() -> torch.device:
 
 
 def precision() -> str:
-    """bfloat16 where the hardware has it, since emulating it is slower than float32."""
-    choice = os.environ.get("FEDFILTER_PRECISION") or ("bfloat16" if _has_bfloat16() else "float32")
-    if choice not in ("bfloat16", "float32"):
-        raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16 or float32, or unset it.")
+    """The quickest that the hardware has. int8 is for DINOv2 alone, and leaves other networks in float32."""
+    choice = os.environ.get("FEDFILTER_PRECISION") or _quickest()
+    if choice not in ("bfloat16", "float32", "int8"):
+        raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16, float32 or int8, or unset it.")
+    if choice == "int8" and not _has_int8():
+        raise FedFilterError("FEDFILTER_PRECISION is int8, which needs an x86 CPU with AVX2, and no GPU. Unset it.")
     return choice
 
 
@@ -35,17 +35,12 @@ def matrix_type() -> torch.dtype:
     return torch.bfloat16 if precision() == "bfloat16" else torch.float32
 
 
-def on_device(tensor: torch.Tensor) -> torch.Tensor:
-    """Copy without waiting for the work that a GPU has queued, which needs pinned memory."""
-    return (tensor.pin_memory() if device().type == "cuda" else tensor).to(device(), non_blocking=True)
-
-
 def mixed_precision() -> torch.autocast:
     _keep_freed_memory()
     return torch.autocast(device().type, torch.bfloat16, enabled=precision() == "bfloat16")
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
+def side_by_side[T, R](work: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
     """`work` on up to `at_once` items at a time, each on its share of torch's threads.
 
     Small batches keep several cores busy only that way. Items too few for a last full turn get more threads each.
@@ -65,7 +60,7 @@ def workers_within(most: int) -> int:
 
 
 @contextmanager
-def streamed(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[Iterator[R]]:
+def streamed[T, R](work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[Iterator[R]]:
     """Yield the results of `work` in order, while `workers` threads go on, each with its share of torch's."""
     if (workers := min(workers, len(items))) < 2:
         yield map(work, items)
@@ -80,7 +75,7 @@ def streamed(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterat
 
     pool = ThreadPoolExecutor(workers, initializer=start)
     try:
-        yield pool.map(lambda item: context.copy().run(work, item), items)
+        yield pool.map(lambda item: context.copy().run(work, item), items, buffersize=AHEAD * workers)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # for threads that start later
@@ -108,8 +103,16 @@ def _blas_pools() -> ThreadpoolController:
 
 
 @cache
-def _has_bfloat16() -> bool:
+def _quickest() -> str:
+    """Emulated bfloat16 is slower than float32."""
     if device().type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Older versions of torch have no way to ask.
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return "bfloat16" if torch.cpu.get_capabilities().get("avx512_bf16") else "int8" if _has_int8() else "float32"
+
+
+def _has_int8() -> bool:
+    return (
+        device().type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and "AVX" in torch.backends.cpu.get_cpu_capability()
+    )

@@ -11,11 +11,11 @@ import torch
 from safetensors.torch import load_file
 
 from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
-from fedfilter.encoders import dinov2, mobilenet
+from fedfilter.encoders import dinov2, dinov2_int8, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.encoders.weight_cache import Weights, cached_weights
 from fedfilter.errors import FedFilterError, first_line
-from fedfilter.hardware import device, matrix_type
+from fedfilter.hardware import device, matrix_type, precision
 from fedfilter.storage import StrPath, data_folder
 
 EncoderChoice = str | torch.nn.Module
@@ -62,7 +62,9 @@ def timm_encoder(spec: Mapping[str, Any], weights: Weights) -> Encoder:
     """An encoder from stored weights, with no download."""
 
     def build() -> torch.nn.Module:
-        if own := _without_timm(spec):
+        if (own := _without_timm(spec)) is dinov2 and precision() == "int8":
+            return _Normalising(dinov2_int8.Network(weights), IMAGENET)
+        if own:
             return _Normalising(own.Network(weights, matrix_type()), IMAGENET)
         with torch.random.fork_rng(devices=[]):
             network = _create(spec, pretrained=False)
@@ -99,11 +101,9 @@ def _without_timm(spec: Mapping[str, Any]) -> ModuleType | None:
 def _published(design: Mapping[str, Any], file: Path | None) -> tuple[torch.nn.Module, Weights]:
     """The network, and its weights under timm's names. A user's `file` may be in any form that timm reads."""
     if (own := _without_timm(design)) and not file:
-        from huggingface_hub import hf_hub_download
-
-        download = hf_hub_download(f"timm/{design['name']}", "model.safetensors")
-        weights = own.adapted(load_file(download, backend="pread"), design["size"])
+        weights = own.adapted(load_file(hub.published_weights(design["name"]), backend="pread"), design["size"])
         return own.Network(weights, torch.float32), weights
+    hub.limit_waiting()
     with torch.random.fork_rng(devices=[]):
         network = _create(design, pretrained=True, pretrained_cfg_overlay=file and {"file": os.fspath(file)})
     return network, network.state_dict()

@@ -28,26 +28,36 @@ class Network(nn.Module):
             self.register_buffer(name.replace(".", "_"), value.to(dtype if value.ndim in (2, 4) else torch.float32))
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        patches = functional.conv2d(batch, *self._of("patch_embed_proj"), stride=PATCH).flatten(2).transpose(1, 2)
+        patches = functional.conv2d(batch, *self._of("patch_embed.proj"), stride=PATCH).flatten(2).transpose(1, 2)
         first = self.get_buffer("cls_token").expand(len(batch), -1, -1)
         tokens = torch.cat([first, patches.float()], 1) + self.get_buffer("pos_embed")
-        for number in range(DEPTH):
-            tokens = self._block(f"blocks_{number}", tokens, 1 if number == DEPTH - 1 else None)
-        return self._norm("norm", tokens[:, 0])
+        return self._norm("norm", self._blocks(tokens))
 
-    def _block(self, name: str, tokens: torch.Tensor, wanted: int | None) -> torch.Tensor:
-        """Works out only the first `wanted` tokens."""
-        mixed = functional.linear(self._norm(f"{name}_norm1", tokens), *self._of(f"{name}_attn_qkv"))
-        queries, keys, values = mixed.unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        heard = functional.scaled_dot_product_attention(queries[:, :, :wanted], keys, values)
-        heard = functional.linear(heard.transpose(1, 2).flatten(2), *self._of(f"{name}_attn_proj"))
-        tokens = tokens[:, :wanted].addcmul(heard, self.get_buffer(f"{name}_ls1_gamma"))
-        hidden = functional.linear(self._norm(f"{name}_norm2", tokens), *self._of(f"{name}_mlp_fc1"))
-        hidden = functional.linear(functional.gelu(hidden), *self._of(f"{name}_mlp_fc2"))
-        return tokens.addcmul(hidden, self.get_buffer(f"{name}_ls2_gamma"))
+    def _blocks(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The class token. The last block works out no other."""
+        for number in range(DEPTH):
+            name, wanted = f"blocks.{number}", 1 if number == DEPTH - 1 else None
+            mixed = self._read(tokens, f"{name}.attn.qkv", f"{name}.norm1")
+            queries, keys, values = mixed.unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+            heard = functional.scaled_dot_product_attention(queries[:, :, :wanted], keys, values)
+            heard = heard.transpose(1, 2).flatten(2)
+            tokens = self._write(tokens[:, :wanted], heard, f"{name}.attn.proj", f"{name}.ls1")
+            hidden = self._read(tokens, f"{name}.mlp.fc1", f"{name}.norm2", gelu=True)
+            tokens = self._write(tokens, hidden, f"{name}.mlp.fc2", f"{name}.ls2")
+        return tokens[:, 0]
+
+    def _read(self, tokens: torch.Tensor, layer: str, norm: str, *, gelu: bool = False) -> torch.Tensor:
+        values = functional.linear(self._norm(norm, tokens), *self._of(layer))
+        return functional.gelu(values) if gelu else values
+
+    def _write(self, tokens: torch.Tensor, values: torch.Tensor, layer: str, scale: str) -> torch.Tensor:
+        return tokens.addcmul(functional.linear(values, *self._of(layer)), self._weight(f"{scale}.gamma"))
 
     def _norm(self, name: str, tokens: torch.Tensor) -> torch.Tensor:
         return functional.layer_norm(tokens, tokens.shape[-1:], *self._of(name), EPSILON)
 
     def _of(self, layer: str) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.get_buffer(f"{layer}_weight"), self.get_buffer(f"{layer}_bias")
+        return self._weight(f"{layer}.weight"), self._weight(f"{layer}.bias")
+
+    def _weight(self, name: str) -> torch.Tensor:
+        return self.get_buffer(name.replace(".", "_"))

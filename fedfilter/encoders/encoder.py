@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,11 @@ from fedfilter import cache as disk
 from fedfilter import progress
 from fedfilter.arrays import Floats, Ints, Mask, Pixels
 from fedfilter.encoders import contrast
-from fedfilter.hardware import device, mixed_precision, on_device, precision, streamed, workers_within
+from fedfilter.encoders.feeding import batch_size, fed
+from fedfilter.hardware import device, mixed_precision, precision
 from fedfilter.images.collection import Images
 from fedfilter.provenance import image_keys
 
-CPU_BATCH, GPU_BATCH = (64, 32 * 112**2), (512, 128 * 112**2)  # at most so many images, and pixels
-MAX_WORKERS = 16
 log = logging.getLogger("fedfilter")
 _building = threading.Lock()
 
@@ -70,31 +69,37 @@ class Encoder:
         row_of = {key: row for row, key in enumerate(keys) if contents[row]}
         vectors, readable = np.zeros((len(images), self.width), np.float32), np.zeros(len(images), bool)
 
-        def fill(entries: Mapping[bytes, bytes]) -> None:
-            rows = [row_of[key] for key in entries]
-            vectors[rows] = np.frombuffer(b"".join(entries.values()), np.float16).reshape(-1, self.width)
-            readable[rows] = True
-
-        def compute(rows: Ints) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
+        def decode(rows: Ints) -> tuple[Pixels, tuple[int, Ints, dict[bytes, bytes]]]:
             pixels, owners = images.take(rows).slices(side)
             decoded, first = np.unique(rows[owners], return_index=True)
-            means = _means(self._run(pixels), owners)
-            fresh = {keys[row]: bytes(mean) for row, mean in zip(decoded.tolist(), means, strict=True)}
-            return fresh, contrast.entries([contents[row] for row in decoded], pixels[first])
+            shown = pixels if len(first) == len(pixels) else pixels[first]
+            return pixels, (
+                len(rows),
+                rows[owners],
+                contrast.entries([contents[row] for row in decoded.tolist()], shown),
+            )
 
         for start in range(0, len(keys), disk.CHUNK):
-            fill(disk.fetch(keys[start : start + disk.CHUNK]))
+            known = disk.fetch(keys[start : start + disk.CHUNK])
+            cached = [row_of[key] for key in known]
+            vectors[cached] = np.frombuffer(b"".join(known.values()), np.float16).reshape(-1, self.width)
+            readable[cached] = True
         distinct = np.array(sorted(row_of.values()), int)
-        batches = self._batches(missing := distinct[~readable[distinct]])
-        with (
-            progress.bar("Embedding", len(missing)) as advance,
-            disk.storing() as store,
-            streamed(compute, batches, self._workers) as results,
-        ):
-            for rows, (fresh, contrasts) in zip(batches, results, strict=True):
-                fill(fresh)
-                store(fresh | contrasts)
-                advance(len(rows))
+        if len(missing := distinct[~readable[distinct]]):
+            run = partial(self._run, self.network)  # built here, on all threads
+            shared = self.spec["kind"] != "own"  # a user's module need not be safe for threads
+            with (
+                progress.bar("Embedding", len(missing)) as advance,
+                disk.storing() as store,
+                fed(decode, run, missing, batch_size(self.size), thread_safe=shared) as results,
+            ):
+                for found, (count, owners, contrasts) in results:
+                    rows, means = _means(found, owners)
+                    vectors[rows], readable[rows] = means, True
+                    store(
+                        {keys[row]: mean.tobytes() for row, mean in zip(rows.tolist(), means, strict=True)} | contrasts
+                    )
+                    advance(count)
         if computed := int(readable[missing].sum()):
             log.info("fedfilter: embedded %d new images", computed)
         for row, key in enumerate(keys):
@@ -102,45 +107,24 @@ class Encoder:
                 vectors[row], readable[row] = vectors[source], readable[source]
         return vectors, readable
 
-    @property
-    def _workers(self) -> int:
-        """Each decodes a batch and runs it. On a GPU, the others decode and queue theirs while one waits.
-
-        A user's own module need not be safe for threads.
-        """
-        return 1 if self.spec["kind"] == "own" else max(workers_within(MAX_WORKERS), 1 + (device().type != "cpu"))
-
-    @property
-    def _batch_size(self) -> int:
-        most_images, most_pixels = CPU_BATCH if device().type == "cpu" else GPU_BATCH
-        return max(1, min(most_images, most_pixels // self.size**2))
-
-    def _batches(self, rows: Ints) -> list[Ints]:
-        """As many for each worker, so that all finish together."""
-        turns = -(-len(rows) // (self._workers * self._batch_size))
-        return np.array_split(rows, min(turns * self._workers, len(rows))) if turns else []
-
-    def _run(self, pixels: Pixels) -> Floats:
-        return self._queued(pixels).cpu().numpy() if len(pixels) else np.zeros((0, self.width), np.float16)
-
     @torch.inference_mode()
-    def _queued(self, pixels: Pixels) -> torch.Tensor:
+    def _run(self, network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
         """The embeddings on the device. Nothing in here waits for a GPU."""
-        outputs, network = [], self.network
-        for batch in torch.from_numpy(pixels).split(self._batch_size):
-            scaled = enlarge(on_device(batch).permute(0, 3, 1, 2) / 255, self.size)
+        outputs = [torch.zeros(0, self.width, device=device())]
+        for batch in pixels.split(batch_size(self.size)) if len(pixels) else ():
+            scaled = enlarge(batch.to(device(), non_blocking=True).permute(0, 3, 1, 2) / 255, self.size)
             with mixed_precision():
-                outputs.append(network(scaled).flatten(1))
+                outputs.append(network(scaled).flatten(1).float())
         limit = torch.finfo(torch.float16).max
-        return torch.cat(outputs).float().nan_to_num().clamp(-limit, limit).half()
+        return torch.cat(outputs).nan_to_num().clamp(-limit, limit).half()
 
 
-def _means(vectors: Floats, owners: Ints) -> Floats:
-    """One vector for each run of equal `owners`."""
-    _, first, counts = np.unique(owners, return_index=True, return_counts=True)
+def _means(vectors: Floats, owners: Ints) -> tuple[Ints, Floats]:
+    """The distinct `owners`, which are sorted, and the mean vector of each."""
+    distinct, first, counts = np.unique(owners, return_index=True, return_counts=True)
     if len(first) == len(owners):
-        return vectors
-    return np.asarray(np.add.reduceat(vectors.astype(np.float32), first) / counts[:, None], np.float16)
+        return distinct, vectors
+    return distinct, np.asarray(np.add.reduceat(vectors.astype(np.float32), first) / counts[:, None], np.float16)
 
 
 def enlarge(batch: torch.Tensor, size: int) -> torch.Tensor:

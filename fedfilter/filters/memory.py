@@ -32,7 +32,7 @@ def decide(stages: Sequence[Stage], identity: str, batch: Batch, *, per_image: b
     ).digest()
     if stored := disk.fetch([key]).get(key):
         found = np.frombuffer(stored, FINDING)
-        if not batch.take(~found["readable"]).embed(stages[0].encoders)[1].any():
+        if not batch.take(~found["readable"]).images.readable(stages[0].encoders[0].reads(batch.side)).any():
             return found
     disk.store({key: (found := _afresh(stages, batch, per_image, blank_limit)).tobytes()})
     return found

@@ -42,7 +42,9 @@ def test_the_default_encoders_give_timms_embeddings_without_it(default, precisio
     monkeypatch.setenv("FEDFILTER_PRECISION", precision)
     monkeypatch.setattr(timm, "create_model", None)
     ours, expected = default
-    assert np.linalg.norm(ours._run(X[:4]) - expected) < error * np.linalg.norm(expected)
+    assert np.linalg.norm(
+        ours._run(ours.network, torch.tensor(X[:4])).cpu().numpy() - expected
+    ) < error * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("name", "size"), [(dinov2.NAME, 30), (mobilenet.NAME, 32)])
@@ -76,10 +78,10 @@ def check_stays_on_the_device(original, pixels, monkeypatch):
     """The meta device holds no values, so to read one, which would wait for a GPU, is an error."""
     monkeypatch.setenv("FEDFILTER_PRECISION", "float32")
     monkeypatch.setattr(encoder, "device", lambda: torch.device("meta"))
-    monkeypatch.setattr(encoder, "on_device", lambda tensor: tensor.to("meta"))
-    (moved := replace(original))._queued(pixels)
+    moved, pixels = replace(original), torch.tensor(pixels)
+    moved._run(moved.network, pixels)
     with Watch() as watch:
-        assert moved._queued(pixels).shape == (len(pixels), original.width)
+        assert moved._run(moved.network, pixels).shape == (len(pixels), original.width)
     assert {seen for seen in watch.seen if seen[0] != "meta"} <= {("cpu", torch.uint8)}, "only the pixels"
     assert torch.float64 not in {dtype for _, dtype in watch.seen}
 
@@ -120,7 +122,7 @@ def test_a_module_of_ones_own_runs_on_the_callers_thread(with_threads):
 
 
 def test_an_error_stops_the_other_batches(fast, with_threads, monkeypatch):
-    monkeypatch.setattr(encoder, "CPU_BATCH", (1, 10**6))
+    monkeypatch.setattr(encoder, "batch_size", lambda side: 1)
 
     def fail(*_):
         threading.Event().wait(0.02)

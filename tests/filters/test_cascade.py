@@ -26,7 +26,7 @@ def looks(small_encoders, tmp_path, monkeypatch):
         monkeypatch.setenv("FEDFILTER_CACHE", str(tmp_path / str(len(list(tmp_path.iterdir())))))
         with mock.patch.object(Encoder, "_run", autospec=True, side_effect=Encoder._run) as spy:
             result = function(*arguments, **options)
-        return result, sum(len(call.args[1]) for call in spy.mock_calls if call.args[0] is small_encoders[1])
+        return result, sum(len(call.args[2]) for call in spy.mock_calls if call.args[0] is small_encoders[1])
 
     return run
 
