@@ -50,7 +50,7 @@ def run_stages(stages: Sequence[Stage], batch: Batch, embeddings: Floats, *, per
             evidence, found = partly_seen(probe, images.embeddings[part], labels, own, scouted[part])
             rows[part[own]] = verdicts(evidence, labels, per_image=False, scouted=None if own.all() else found)[own]
         wanted = further_looks(scouted["risk"], rows["risk"], seen, rows["junk"].mean())
-        wanted |= ~seen & out_of_its_depth(scouted["risk"], rows)
+        wanted |= ~seen & out_of_its_depth(scouted["risk"], rows, batch.labels)
     rows["p_value"] = scouted["p_value"]  # those of a stage that the data chose would not be valid
     if not seen.all():
         rows[OF_SCOUT] = scouted[OF_SCOUT]

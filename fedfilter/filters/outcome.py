@@ -7,6 +7,7 @@ import numpy as np
 
 from fedfilter.arrays import Floats, Mask
 from fedfilter.filters.corrections import corrected, listed_labels, sure_labels
+from fedfilter.filters.decision.verdicts import seem_mislabelled
 from fedfilter.filters.intake import Intake
 from fedfilter.filters.result import LISTED, OFF_TOPIC, UNREADABLE, WRONG_LABEL, Result, Summary
 from fedfilter.images.collection import NO_LABEL
@@ -28,8 +29,7 @@ def outcome(
     report_only: bool,
 ) -> Result:
     """The arrays have one entry per input image, and `keep` is the rule's own decision."""
-    wrong = rows["junk"] > 2 * rows["off_topic"]
-    reasons = np.select([keep, ~readable, wrong], ["", UNREADABLE, WRONG_LABEL], OFF_TOPIC)
+    reasons = np.select([keep, ~readable, seem_mislabelled(rows)], ["", UNREADABLE, WRONG_LABEL], OFF_TOPIC)
     intake.check_outcome(reasons)
     suggested = np.where(reasons == WRONG_LABEL, rows["rival"], NO_LABEL)
 

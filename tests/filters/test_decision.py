@@ -46,6 +46,7 @@ def test_labels_that_agree_far_from_the_reference_are_another_site_and_no_junk()
     assert another_look(yes, labels, yes, ~yes, flat).all(), "a whole site"
     assert (another_look(labels == 2, labels, yes, labels < 2, flat) == (labels == 2)).all(), "one class"
     assert not another_look(labels == 1, labels, yes, labels != 1, flat).any(), "the reference leans to another"
+    assert (another_look(0.4 * (labels == 1), labels, yes, labels != 1, flat) == (labels == 1)).all(), "but unsure"
     assert not another_look(yes, labels, np.arange(120) % 3 == 0, ~yes, flat).any(), "random labels"
     assert not another_look(yes, labels, yes, np.arange(120) % 8 == 0, flat).any(), "beside typical images"
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fedfilter.arrays import Floats, Mask
-from fedfilter.filters.evidence.constants import AUDIT, GOOD_PER_LOOK, JUNK_PER_LOOK, LIKELY, RAREST, SURE
+from fedfilter.arrays import Floats, Ints, Mask
+from fedfilter.filters.decision.verdicts import seem_mislabelled
+from fedfilter.filters.evidence.constants import AUDIT, GOOD_PER_LOOK, JUNK_PER_LOOK, LIKELY, NEIGHBOURS, RAREST, SURE
 from fedfilter.filters.stats.special import expit, logit
 
 SHIFTS = np.linspace(-15, 15, 301)
@@ -31,17 +32,25 @@ def further_looks(risk: Floats, closer: Floats, seen: Mask, junk_share: float) -
     return np.asarray(~seen & (expected > _prices(risk, junk_share)))
 
 
-def out_of_its_depth(risk: Floats, closer: np.ndarray) -> bool:
+def out_of_its_depth(risk: Floats, closer: np.ndarray, labels: Ints) -> bool:
     """Whether all images need a look, by the `closer` rows of the looks so far."""
     dropped, elsewhere = closer["risk"] > 0.5, (closer["elsewhere"] > 0.5).mean()
     # The scout missed much of the junk, as it does where junk resembles its label.
     missed = (dropped & (risk <= 0.5)).sum() > 1 + JUNK_PER_LOOK * max(int(dropped.sum()), RAREST * len(risk))
     # The stand-ins' errors would decide many close calls. Half as many will do where wrong labels cost good images.
-    mislabelled = (dropped & (closer["junk"] > 2 * closer["off_topic"])).mean() > 1 - SURE
+    mislabelled = (dropped & seem_mislabelled(closer)).mean() > 1 - SURE
     close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() * (1 + mislabelled) > 1 - SURE
     # Stand-ins have the reference's look. That does no harm if all images have another, and none is to go.
     foreign = elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)
-    return bool(missed or close or foreign)
+    return bool(missed or close or foreign or loses_a_class(dropped, labels))
+
+
+def loses_a_class(dropped: Mask, labels: Ints) -> bool:
+    """Whether most of a class goes at a client that is otherwise clean. The scout takes a new look of it for junk."""
+    group = np.unique(labels, return_inverse=True)[1]
+    sizes, lost = np.bincount(group), np.bincount(group, dropped)
+    thinned = (lost > NEIGHBOURS) & (2 * lost > sizes)
+    return bool(thinned.any() and lost[~thinned].sum() < (1 - SURE) * sizes[~thinned].sum())
 
 
 def all_if_most(wanted: Mask) -> Mask:

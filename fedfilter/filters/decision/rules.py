@@ -26,22 +26,23 @@ def tempered(junk: Floats, share: float, off_topic_share: float = 0) -> Floats:
     return np.asarray(factor * junk / (factor * junk + 1 - junk))
 
 
-def another_look(dropped: Mask, labels: Ints, agreeing: Mask, typical: Mask, affinities: Floats) -> Mask:
+def another_look(junk: Floats, labels: Ints, agreeing: Mask, typical: Mask, affinities: Floats) -> Mask:
     """The images that are another site's look, whatever the model says: it cannot have seen every look.
 
     Their label has next to no `typical` image here, yet most of its images are `agreeing` with the client's others, and
-    many of those would be `dropped`. The reference must lean to that label too, unless most of the client is like this.
+    many of those are taken for `junk`. If that is `LIKELY` of them all, the reference must lean to their label too,
+    unless most of the client is like this.
     """
-    alike, leaning, classes = np.zeros(len(labels), bool), np.zeros(len(labels), bool), affinities.shape[1]
+    alike, leaning = np.zeros((2, len(labels)), bool)
+    share = np.zeros(len(labels))
     for label in np.unique(labels[agreeing]):
         own = labels == label
         alike[own] = typical[own].mean() < 1 - SURE and agreeing[own].sum() > max(
-            NEIGHBOURS, own.sum() * (1 + 1 / classes) / 2
+            NEIGHBOURS, own.sum() * (1 + 1 / affinities.shape[1]) / 2
         )
-        leaning[own] = affinities[own].mean(0).argmax() == label
-        dropped = np.where(own, dropped[own & agreeing].mean() > 2 * CLASS_LOSS, dropped)
+        leaning[own], share[own] = affinities[own].mean(0).argmax() == label, junk[own & agreeing].mean()
     whole_site = alike.mean() > 0.5 and len(np.unique(labels[alike])) > 1
-    return np.asarray(alike & agreeing & dropped & (leaning | whole_site))
+    return np.asarray(alike & agreeing & (share > 2 * CLASS_LOSS) & ((share < LIKELY) | leaning | whole_site))
 
 
 def beyond_loss(junk: Floats, groups: Ints, share: float, images: float = 0) -> Mask:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedfilter.arrays import Floats, Ints
+from fedfilter.arrays import Floats, Ints, Mask
 from fedfilter.filters.decision.chances import alone, passes
 from fedfilter.filters.decision.network import (
     CASCADE_FILE,
@@ -40,6 +40,11 @@ ROW = np.dtype(
 )
 
 
+def seem_mislabelled(rows: np.ndarray) -> Mask:
+    """Whether a wrong label is the likelier kind of junk."""
+    return np.asarray(rows["junk"] > 2 * rows["off_topic"])
+
+
 def parts(count: int, size: int = PART) -> list[Ints]:
     return np.array_split(np.arange(count), -(-count // size)) if count else []
 
@@ -69,10 +74,8 @@ def verdicts(evidence: Evidence, labels: Ints, *, per_image: bool, scouted: Meas
     if per_image and probed:
         chances += expit(2 * (evidence.deviations - FAR))[:, None] * (certain[OFF_TOPIC] - chances)
     elif probed:
-        dropped = chances[:, JUNK].sum(1) > 0.5
-        chances[another_look(dropped, labels, estimate.agreeing & known, typical, probed.affinities)] = certain[
-            FROM_ELSEWHERE
-        ]
+        junk, agreeing = chances[:, JUNK].sum(1), estimate.agreeing & known
+        chances[another_look(junk, labels, agreeing, typical, probed.affinities)] = certain[FROM_ELSEWHERE]
         if probed.home_made:
             chances = for_weak_encoder(chances, probed, labels, evidence.deviations)
     rows["junk"], rows["off_topic"] = chances[:, JUNK].sum(1), chances[:, OFF_TOPIC]
