@@ -50,11 +50,11 @@ def dp_sgd() -> None:
     from opacus import PrivacyEngine
 
     from clients.existing import run_epoch
+    from fedfilter.encoders.inputs import as_input
     from fedfilter.privacy.budget import Budget
     from fedfilter.privacy.randomness import Randomness
     from fedfilter.privacy.sample_level import PoissonSampler
     from fedfilter.training import networks
-    from fedfilter.training.augment import as_input
     from fedfilter.training.loop import train
 
     budget = Budget(mode="sample", epsilon=3, delta=1e-5, rounds=1, examples=2048, batch_size=64)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
 from fedfilter.encoders import dinov2, dinov2_int8, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder, fingerprint
+from fedfilter.encoders.inputs import normalised
 from fedfilter.encoders.weight_cache import Weights, cached_weights
 from fedfilter.errors import FedFilterError, first_line
 from fedfilter.hardware import device, matrix_type, precision
@@ -88,10 +89,10 @@ class _Normalising(torch.nn.Module):
         super().__init__()
         self.network = network
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(statistics[name]).view(-1, 1, 1))
+            self.register_buffer(name, torch.tensor(statistics[name]))
 
     def forward(self, batch: torch.Tensor) -> Any:
-        return self.network((batch - self.get_buffer("mean")) / self.get_buffer("std"))
+        return self.network(normalised(batch, self.get_buffer("mean"), self.get_buffer("std")))
 
 
 def _without_timm(spec: Mapping[str, Any]) -> ModuleType | None:

@@ -5,18 +5,18 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from fedfilter import cache as disk
 from fedfilter import progress
 from fedfilter.arrays import Floats, Ints, Mask, Pixels
 from fedfilter.encoders import contrast
 from fedfilter.encoders.feeding import batch_size, fed
+from fedfilter.encoders.inputs import as_input, enlarge
 from fedfilter.hardware import device, mixed_precision, precision
 from fedfilter.images.collection import Images
 from fedfilter.provenance import image_keys
@@ -112,7 +112,7 @@ class Encoder:
         """The embeddings on the device. Nothing in here waits for a GPU."""
         outputs = [torch.zeros(0, self.width, device=device())]
         for batch in pixels.split(batch_size(self.size)) if len(pixels) else ():
-            scaled = enlarge(batch.to(device(), non_blocking=True).permute(0, 3, 1, 2) / 255, self.size)
+            scaled = enlarge(as_input(batch.to(device(), non_blocking=True)), self.size)
             with mixed_precision():
                 outputs.append(network(scaled).flatten(1).float())
         limit = torch.finfo(torch.float16).max
@@ -125,20 +125,6 @@ def _means(vectors: Floats, owners: Ints) -> tuple[Ints, Floats]:
     if len(first) == len(owners):
         return distinct, vectors
     return distinct, np.asarray(np.add.reduceat(vectors.astype(np.float32), first) / counts[:, None], np.float16)
-
-
-def enlarge(batch: torch.Tensor, size: int) -> torch.Tensor:
-    """Resize with Lanczos, which torch lacks. Encoders read small images better that way than with bicubic."""
-    if batch.shape[-1] == size:
-        return batch
-    weights = _lanczos(batch.shape[-1], size, batch.device)
-    return (weights.T @ batch @ weights).clamp(0, 1)
-
-
-@cache
-def _lanczos(side: int, size: int, place: torch.device) -> torch.Tensor:
-    identity = Image.fromarray(np.eye(side, dtype=np.float32))
-    return torch.tensor(np.asarray(identity.resize((size, side), Image.Resampling.LANCZOS))).to(place)
 
 
 def fingerprint(description: str, weights: Mapping[str, torch.Tensor]) -> str:

@@ -48,7 +48,7 @@ def run_stages(stages: Sequence[Stage], batch: Batch, embeddings: Floats, *, per
         for part in with_company(seen):
             labels, own = batch.labels[part], seen[part]
             evidence, found = partly_seen(probe, images.embeddings[part], labels, own, scouted[part])
-            rows[part[own]] = verdicts(evidence, labels, per_image=False, scouted=None if own.all() else found)[own]
+            rows[part[own]] = verdicts(evidence, labels, per_image=False, scouted=found)[own]
         wanted = further_looks(scouted["risk"], rows["risk"], seen, rows["junk"].mean())
         wanted |= ~seen & out_of_its_depth(scouted["risk"], rows, batch.labels)
     rows["p_value"] = scouted["p_value"]  # those of a stage that the data chose would not be valid
@@ -67,7 +67,9 @@ def with_company(seen: Mask) -> list[Ints]:
 def partly_seen(
     probe: KernelProbe | LinearProbe, embeddings: Floats, labels: Ints, seen: Mask, scouted: np.ndarray
 ) -> tuple[Evidence, Measurements]:
-    """The evidence with the unseen images imputed, and the scout's chances as measurements."""
+    """The evidence with the unseen images imputed, and the scout's chances as measurements; none if all were seen."""
+    if seen.all():
+        return probe.weigh(embeddings, labels, per_image=False), {}
     label, rival = (column[:, None] == np.arange(len(probe.usual.counts)) for column in (labels, scouted["rival"]))
     beliefs = label * (1 - scouted["junk"][:, None]) + rival * scouted["shows_rival"][:, None]
     chances = {f"scout_{name}": logit(scouted[name].clip(1e-4, 1 - 1e-4)) for name in CHANCES}

@@ -31,7 +31,7 @@ UPRIGHT = {
 }
 SIDEWAYS = [UPRIGHT[orientation] for orientation in "5678"]
 HEIF = "HEIC needs a decoder. Run pip install pillow-heif, and call pillow_heif.register_heif_opener()."
-PLUG_INS = {".heic": HEIF, ".heif": HEIF, ".avif": "AVIF needs a newer Pillow. Run pip install 'pillow>=11.3'."}
+PLUG_INS = {".heic": HEIF, ".heif": HEIF, ".avif": "this Pillow lacks AVIF. Install its build from PyPI."}
 
 
 def to_views(raw: Any, side: int | None = None, most: int = 1) -> list[Image.Image]:
@@ -175,9 +175,17 @@ def _finish(image: Image.Image, side: int | None) -> Image.Image:
         return image.convert("RGB")
     if image.mode not in ("RGB", "L"):
         image = image.convert("RGB")
-    # Encoders read small images better through Lanczos.
-    resampling = Image.Resampling.LANCZOS if max(image.size) < side else Image.Resampling.BICUBIC
-    return image.resize((side, side), resampling, reducing_gap=3).convert("RGB")
+    if max(image.size) < side:  # encoders read small images better through Lanczos
+        return image.resize((side, side), Image.Resampling.LANCZOS).convert("RGB")
+    return _shrunk(image, side).convert("RGB")
+
+
+def _shrunk(image: Image.Image, side: int) -> Image.Image:
+    """Block means down to thrice the side, and then Pillow's bicubic filter, which torch runs in half the time."""
+    factors = (max(1, image.width // (3 * side)), max(1, image.height // (3 * side)))
+    pixels = torch.from_numpy(np.atleast_3d(np.array(image.reduce(factors))))[None].permute(0, 3, 1, 2)
+    pixels = torch.nn.functional.interpolate(pixels, (side, side), mode="bicubic", antialias=True)
+    return Image.fromarray(pixels[0].permute(1, 2, 0).squeeze(2).numpy())
 
 
 def _channels_last(raw: Any) -> np.ndarray:

@@ -9,9 +9,12 @@ from PIL import Image
 from fedfilter import cache as disk
 from fedfilter.arrays import Pixels
 from fedfilter.encoders.batch import Batch
+from fedfilter.hardware import streamed, workers_within
+from fedfilter.images.collection import MAX_DECODERS
 from fedfilter.provenance import image_keys
 
 CHUNK = 512
+SMALL = 64  # pixels; on smaller images, threads only wait for each other
 TINY = 16  # pixels; compression would smear so small an image
 
 
@@ -22,7 +25,8 @@ def thumbnails(batch: Batch, side: int) -> Iterator[bytes]:
         known = disk.fetch(keys)
         if missing := {key: start + row for row, key in enumerate(keys) if key not in known}:
             pixels = batch.images.take(np.array([*missing.values()])).pixels(side)[0]
-            disk.store(fresh := dict(zip(missing, map(as_webp, pixels), strict=True)))
+            with streamed(as_webp, list(pixels), workers_within(MAX_DECODERS) if side > SMALL else 1) as pictures:
+                disk.store(fresh := dict(zip(missing, pictures, strict=True)))
             known |= fresh
         yield from (known[key] for key in keys)
 

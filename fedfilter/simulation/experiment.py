@@ -10,6 +10,7 @@ import torch
 
 from fedfilter.arrays import Ints, Mask
 from fedfilter.config import LOSSES, SCREENED_ARMS, Arm, Config
+from fedfilter.encoders.inputs import as_input
 from fedfilter.filters.filter import Filter
 from fedfilter.flower.server import Weights, stock_strategy
 from fedfilter.images.collection import Images
@@ -23,7 +24,6 @@ from fedfilter.simulation.privacy_notes import drowning_warning, privacy_figures
 from fedfilter.simulation.screening import Screening
 from fedfilter.simulation.sharing import Place, Recent, content, digest, own_code
 from fedfilter.training import networks
-from fedfilter.training.augment import as_input
 from fedfilter.training.loop import train
 from fedfilter.training.losses import loss_of
 from fedfilter.training.task import Task
@@ -89,11 +89,14 @@ class Experiment:
         return self.place(f"models/{arm}.safetensors", key)
 
     def pending(self, arm: Arm) -> Federation | None:
-        """The arm, ready to train from where it stopped; None if it has finished."""
-        config, state = self._config_of(arm), Checkpoint.read(self.checkpoint_path(arm))
+        """The arm, ready to train from where it stopped; None if it has finished, or has taken a twin's result."""
+        config, state = self._config_of(arm), Checkpoint.read(path := self.checkpoint_path(arm))
         if state and len(state.rounds) >= config.train.rounds:
             return None
         state = state or Checkpoint(self._initial_weights, *self._selection(arm))
+        if twin := self._finished_twin(arm, state):
+            twin.write(path)
+            return None
         clients = [self.task.inputs(images, keep) for images, keep in zip(self._sources(arm), state.keep, strict=True)]
         rescreen = self.screening.by_model if arm == "filter" and config.filter.rescreen_every else None
         return Federation(arm, config, replace(self.task, train=config.train), clients, state, self._exam, rescreen)
@@ -101,10 +104,7 @@ class Experiment:
     def run(self, arm: Arm) -> dict[str, Any]:
         """Train the arm if it has not finished, and return its figures."""
         path, mixture = self.checkpoint_path(arm), self.mixture
-        federation = self.pending(arm)
-        if federation and (twin := self._finished_twin(arm, federation.start)):
-            twin.write(path)
-        elif federation:
+        if federation := self.pending(arm):
             federation.train(path)
         state = Checkpoint.read(path)
         assert state

@@ -3,11 +3,6 @@
 import torch
 
 
-def as_input(batch: torch.Tensor) -> torch.Tensor:
-    """N×H×W×3 bytes as N×3×H×W in [0, 1], which leaves them channels-last in memory. Embeddings pass."""
-    return batch.permute(0, 3, 1, 2) / 255 if batch.dtype == torch.uint8 else batch
-
-
 def shift_and_flip(batch: torch.Tensor, shift: int, flip: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Move each N×H×W×3 image by up to `shift` pixels, repeating its edge, and mirror those in `flip`."""
     count, height, width, _ = batch.shape

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from fedfilter.config import Recipe
+from fedfilter.encoders.inputs import as_input
 from fedfilter.hardware import device, mixed_precision
-from fedfilter.training.augment import as_input, shift_and_flip
+from fedfilter.training.augment import shift_and_flip
 from fedfilter.training.losses import loss_of
 from fedfilter.training.optimizers import optimizer_for
 from fedfilter.training.streamed import Inputs

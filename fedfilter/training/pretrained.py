@@ -8,6 +8,7 @@ from torch import nn
 
 from fedfilter.encoders.backbones import weights_place
 from fedfilter.encoders.hub import limit_waiting
+from fedfilter.encoders.inputs import normalised
 from fedfilter.errors import FedFilterError, first_line
 
 
@@ -24,8 +25,7 @@ def pretrained(name: str, classes: int, side: int, freeze: float, *, download: b
     for weight in network.new_weights:
         nn.init.zeros_(weight)  # a random head's first gradients would only harm the features
     for key in ("mean", "std"):
-        values = torch.tensor(network.pretrained_cfg[key]).view(-1, 1, 1)
-        network.register_buffer(f"input_{key}", values, persistent=False)
+        network.register_buffer(f"input_{key}", torch.tensor(network.pretrained_cfg[key]), persistent=False)
     network.register_forward_pre_hook(_prepare)
     if download:
         _try(network, name, side)
@@ -41,7 +41,7 @@ def _prepare(network: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
     for layer in network.modules():
         if getattr(layer, "track_running_stats", False):
             layer.training = False
-    return (inputs[0] - network.input_mean) / network.input_std
+    return normalised(inputs[0], network.input_mean, network.input_std)
 
 
 def _create(name: str, classes: int, side: int, download: bool) -> Any:

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from fedfilter import FedFilterError, cache
 from fedfilter.encoders.backbones import open_encoder
-from fedfilter.encoders.encoder import enlarge
+from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
 from tests.helpers import pixel_encoder, python
 

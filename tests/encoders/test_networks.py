@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 from fedfilter import hardware
 from fedfilter.encoders import backbones, dinov2, encoder, mobilenet
-from fedfilter.encoders.encoder import Encoder, enlarge
+from fedfilter.encoders.encoder import Encoder
+from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
 
 X = np.random.default_rng(0).integers(256, size=(150, 16, 16, 3), dtype=np.uint8)

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from fedfilter.config import Recipe, Train
+from fedfilter.encoders.inputs import as_input
 from fedfilter.images.sources import as_images
 from fedfilter.training import networks
-from fedfilter.training.augment import as_input, shift_and_flip
+from fedfilter.training.augment import shift_and_flip
 from fedfilter.training.loop import predict, train
 from fedfilter.training.task import Task
 from tests.helpers import needs_real_data, stripes

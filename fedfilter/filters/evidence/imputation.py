@@ -18,8 +18,6 @@ def imputed(probe: KernelProbe | LinearProbe, embeddings: Floats, seen: Mask, be
     `beliefs` are the N×C chances that an image shows each class, and shift the mean toward those classes.
     A random mixture of the regression's own errors brings it to length 1, or the stand-ins would crowd together.
     """
-    if seen.all():
-        return embeddings
     width, (reference, classes) = probe.widths[-1], probe.examples
     reference, classes = reference[: PART // 5], classes[: PART // 5]
     points, means = probe.place(embeddings), probe.usual.directions[:, -width:]
