@@ -25,7 +25,7 @@ def precision() -> str:
     choice = os.environ.get("FEDFILTER_PRECISION") or _quickest()
     if choice not in ("bfloat16", "float32", "int8"):
         raise FedFilterError(f"FEDFILTER_PRECISION is {choice!r}. Set it to bfloat16, float32 or int8, or unset it.")
-    if choice == "int8" and not _has_int8():
+    if choice == "int8" and not has_int8():
         raise FedFilterError("FEDFILTER_PRECISION is int8, which needs an x86 CPU with AVX2, and no GPU. Unset it.")
     return choice
 
@@ -107,10 +107,10 @@ def _quickest() -> str:
     """Emulated bfloat16 is slower than float32."""
     if device().type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    return "bfloat16" if torch.cpu.get_capabilities().get("avx512_bf16") else "int8" if _has_int8() else "float32"
+    return "bfloat16" if torch.cpu.get_capabilities().get("avx512_bf16") else "int8" if has_int8() else "float32"
 
 
-def _has_int8() -> bool:
+def has_int8() -> bool:
     return (
         device().type == "cpu"
         and torch.backends.mkldnn.is_available()

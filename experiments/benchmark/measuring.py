@@ -32,6 +32,8 @@ class Run:
     megabytes: float
     """By how much the process's peak grew."""
     kept: list[int] | None
+    peer: float
+    """Its rate just before and after, since a shared machine's speed drifts."""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -51,9 +53,9 @@ def python(*arguments: object, cache: Path | None = None, check: bool = True) ->
 
 def run(way: str, file: Path, *data: Path, cache: Path | None = None) -> Run:
     """One of the ways of `job`, by default with an empty cache."""
-    cache = cache or new_folder()
+    cache, before = cache or new_folder(), peer_rate()
     printed = python("-m", "experiments.benchmark.job", way, file, *data, cache=cache)
-    return Run(file, cache, **json.loads(printed.splitlines()[-1]))
+    return Run(file, cache, **json.loads(printed.splitlines()[-1]), peer=(before + peer_rate()) / 2)
 
 
 @cache
@@ -67,18 +69,21 @@ def screened(client: Client, method: str, way: str) -> Run:
 
 
 @cache
-@torch.inference_mode()
-def peer_rate() -> float:
-    """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode."""
+def _peer() -> torch.nn.Module:
     import timm
 
-    model = timm.create_model(DEFAULT_ENCODER, img_size=224).to(device()).eval()
-    batch = torch.rand(32 if device().type == "cpu" else 256, 3, 224, 224)
-    return len(batch) / min(seconds(lambda: model(batch.to(device())).cpu()) for _ in range(3))
+    return timm.create_model(DEFAULT_ENCODER, img_size=224).to(device()).eval()
+
+
+@torch.inference_mode()
+def peer_rate() -> float:
+    """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode. The better of two."""
+    batch = torch.rand(8 if device().type == "cpu" else 256, 3, 224, 224)
+    return len(batch) / min(seconds(lambda: _peer()(batch.to(device())).cpu()) for _ in range(2))
 
 
 def rate_row(what: str, how: str, count: int, done: Run, good: Mask | None = None) -> Row:
-    row = [what, how, count, done.seconds, rate := count / done.seconds, peer_rate(), rate / peer_rate()]
+    row = [what, how, count, done.seconds, rate := count / done.seconds, done.peer, rate / done.peer]
     if good is not None:
         keep = np.isin(np.arange(count), done.kept)
         row += [share(keep[good]), share(~keep[~good])]

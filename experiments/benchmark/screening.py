@@ -1,11 +1,12 @@
 """Screening with a cold cache, against the peer."""
 
 import os
-import tempfile
 from itertools import product
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 import fedfilter
 from experiments.benchmark.clients import (
@@ -14,14 +15,15 @@ from experiments.benchmark.clients import (
     WRONG,
     Client,
     cifar_client,
-    draw_cifar,
-    mixture,
+    draw,
+    new_folder,
     photo_client,
-    save_png,
+    reference,
     write_folder,
 )
 from experiments.benchmark.measuring import RATES, flavour, screened, screening_row
 from experiments.common import save_table
+from fedfilter.hardware import precision
 
 CLIENTS = {
     CLEAN: [("leaves", 300), ("leaves", 1000), ("waste", 700), ("objects", 1900)],
@@ -48,26 +50,47 @@ def fast() -> None:
 
 
 def scaling() -> None:
-    """`fast`, whose embedding is so cheap that any growth in time or memory around it shows."""
-    drawn, rows = draw_cifar("mnist", 48_000), []
-    for count in (16_000, 48_000):
-        pixels, labels, good = (part[:count] for part in drawn)
-        folder = write_folder(pixels, labels.astype(str), save_png)
-        client = Client("CIFAR-10", "CIFAR-10 with mnist, PNG files", folder, good)
-        rows.append(screening_row(client, "fast") | {"megabytes": screened(client, "fast", "screen").megabytes})
+    """Time and memory as a client grows. Its photos are random crops of the leaves, as JPEG files."""
+    files, labels, _ = draw("leaves", CLEAN, 1000)
+    photos, rows = [Image.open(file).convert("RGB") for file in files], []
+
+    def save_crop(number: int, place: Path) -> None:
+        photo, (left, top, right, bottom) = (
+            photos[number % len(photos)],
+            np.random.default_rng(number).integers(24, size=4),
+        )
+        photo.crop((left, top, photo.width - right, photo.height - bottom)).save(place.with_suffix(".jpg"), quality=80)
+
+    for count in (20_000, 200_000):
+        folder = write_folder(range(count), np.resize(labels, count).tolist(), save_crop)
+        client = Client("leaves", "leaves, clean", folder, np.ones(count, bool))
+        rows.append(screening_row(client) | {"megabytes": screened(client, "auto", "screen").megabytes})
     save_table(f"speed-scaling-{flavour()}", [*RATES, "megabytes"], rows)
 
 
 def agreement() -> None:
-    """The share of decisions that stay the same when a filter fitted in float32 screens in bfloat16."""
-    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, FEDFILTER_PRECISION="float32"):
-        rows, settings = [], ["clients.count=1", "clients.good=300", "clients.junk=300", "data.junk_labels=random"]
-        data = {junk: mixture(*settings, f"data.junk={junk}") for junk in ("mnist", "cifar100")}
-        filters = {method: fedfilter.fit(data["mnist"].reference, method) for method in ("auto", "fast")}
-        for method, junk in product(filters, data):
-            keeps = []
-            for precision in ("float32", "bfloat16"):
-                os.environ.update(FEDFILTER_PRECISION=precision, FEDFILTER_CACHE=f"{name}/{precision}")
-                keeps.append(filters[method].screen(data[junk].clients[0]).keep)
-            rows.append({"method": method, "junk": junk, "alike": np.mean(keeps[0] == keeps[1])})
-    save_table("precision-agreement", ["method", "junk", "alike"], rows)
+    """The share of decisions that stay the same when a filter fitted in float32 screens in the default precision."""
+    clients = [photo_client("chest", kind, 800) for kind in (CLEAN, WRONG)] + [photo_client("objects", NEAR, 300)]
+    rows, precisions, cache = [], ("float32", precision()), str(new_folder())
+    for client in clients:
+        with mock.patch.dict(os.environ, FEDFILTER_PRECISION="float32", FEDFILTER_CACHE=cache):
+            fitted = fedfilter.fit(reference(client.task)[0])
+            for per_image in (False, True):
+                results = []
+                for name in precisions:
+                    os.environ["FEDFILTER_PRECISION"] = name
+                    results.append(fitted.screen(client.path, per_image=per_image))
+                exact, quick = results
+                drift = quick.summary.drift_score - exact.summary.drift_score
+                rows.append(
+                    (
+                        client.name,
+                        per_image,
+                        np.mean(exact.keep == quick.keep),
+                        exact.keep.mean(),
+                        quick.keep.mean(),
+                        drift,
+                    )
+                )
+    columns = ["what", "per_image", "alike", "kept_in_float32", "kept", "more_drift"]
+    save_table(f"precision-agreement-{flavour()}", columns, [dict(zip(columns, row, strict=True)) for row in rows])

@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 import timm
 import torch
+from huggingface_hub import constants
 from safetensors.torch import save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fedfilter import hardware
-from fedfilter.encoders import backbones, dinov2, encoder, mobilenet
+from fedfilter.encoders import backbones, dinov2, dinov2_int8, encoder, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder
 from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
 
 X = np.random.default_rng(0).integers(256, size=(150, 16, 16, 3), dtype=np.uint8)
+ONE = np.array([0, 1], np.uint8).reshape(2, 1, 1, 1)
 
 
 @pytest.fixture(scope="module", params=[(dinov2.NAME, 28), (mobilenet.NAME, 112)], ids=["dinov2", "mobilenet"])
@@ -46,6 +48,29 @@ def test_the_default_encoders_give_timms_embeddings_without_it(default, precisio
     assert np.linalg.norm(
         ours._run(ours.network, torch.tensor(X[:4])).cpu().numpy() - expected
     ) < error * np.linalg.norm(expected)
+
+
+@pytest.mark.skipif(not hardware.has_int8(), reason="needs an x86 CPU and no GPU")
+def test_int8_is_near_timms_embeddings_and_no_image_sways_another(default, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_PRECISION", "int8")
+    ours, expected = default
+    found, beside_white = (ours._run(ours.network, torch.tensor(x)).numpy() for x in (X[:4], X[:2] | 255 * ONE))
+    assert np.linalg.norm(found - expected) < 5e-2 * np.linalg.norm(expected)
+    assert beside_white[0] == pytest.approx(found[0], abs=0.01)
+
+
+@pytest.mark.parametrize("width", [8, 384])
+def test_the_rotation_undoes_itself_and_commutes_with_layer_norm(width):
+    turn, tokens = dinov2_int8.rotation(width), torch.randn(5, width) + 3
+    torch.testing.assert_close(turn @ turn, torch.eye(width), atol=1e-5, rtol=0)
+    normed = [torch.nn.functional.layer_norm(values, [width]) for values in (tokens, tokens @ turn)]
+    torch.testing.assert_close(normed[0] @ turn, normed[1], atol=1e-4, rtol=0)
+
+
+def test_a_timeout_of_years_is_cut_to_one_that_a_socket_can_wait(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    with mock.patch("huggingface_hub.hf_hub_download", side_effect=lambda *_: constants.HF_HUB_ETAG_TIMEOUT):
+        assert 1000 * hub.published_weights(dinov2.NAME) < 2**31
 
 
 @pytest.mark.parametrize(("name", "size"), [(dinov2.NAME, 30), (mobilenet.NAME, 32)])
@@ -107,6 +132,14 @@ def with_threads(tmp_path, monkeypatch):
     before = torch.get_num_threads()
     yield embed
     torch.set_num_threads(before)
+
+
+def test_a_slow_reader_holds_the_workers_back():
+    done = []
+    with hardware.streamed(done.append, range(1000), 2) as results:
+        next(results)
+        threading.Event().wait(0.05)
+        assert len(done) <= 2 * hardware.AHEAD + 1
 
 
 def test_threads_change_no_embedding(fast, with_threads):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fedfilter
 from fedfilter.encoders.encoder import Encoder
-from fedfilter.filters.decision.looks import first_looks, further_looks
+from fedfilter.filters.decision.looks import first_looks, further_looks, loses_a_class
 from fedfilter.filters.evidence.imputation import imputed
 from fedfilter.filters.evidence.kernel_probe import KernelProbe
 from fedfilter.filters.methods import auto
@@ -141,3 +141,13 @@ def test_imputed_embeddings_show_the_believed_class_and_do_not_crowd(seed):
     assert (filled[~seen, 6:].argmax(1) == labels[20:150]).mean() > 0.97
     gaps = [nearest(unit(part), unit(part), 1, own=True)[0].mean() for part in (filled[~seen, 6:], costly[20:150])]
     assert gaps[0] == pytest.approx(gaps[1], rel=0.25)
+
+
+def test_a_class_that_would_go_from_an_otherwise_clean_client_gets_a_full_look():
+    labels, fifth = np.repeat([0, 1, 2, 3], 50), np.arange(200) % 5 == 0
+    assert loses_a_class(labels == 1, labels)
+    assert loses_a_class((labels == 1) * (1 - 0.7 * fifth), labels)
+    assert not loses_a_class((labels == 1) & ~fifth, labels), "junk under one label, beside its good images"
+    assert not loses_a_class((labels == 1) | fifth, labels), "junk under every label, and no good image of one"
+    assert not loses_a_class(~fifth, labels), "nearly all is junk"
+    assert not loses_a_class(np.arange(200) < 3, np.arange(200) // 3), "a class of three"

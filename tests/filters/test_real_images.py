@@ -8,10 +8,12 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import fedfilter
+from fedfilter import hardware
 from fedfilter.config import DEFAULT_ENCODER, Clients, Data
 from fedfilter.encoders.batch import Batch
 from fedfilter.encoders.hub import published_weights
 from fedfilter.filters.methods.auto import SCOUT
+from fedfilter.filters.stats.neighbours import unit
 from fedfilter.images.cameras import photograph
 from fedfilter.images.mixture import mix
 from fedfilter.images.sources import as_images
@@ -68,6 +70,15 @@ def test_a_poor_camera_and_a_sharper_one_keep_their_images(auto, cifar):
     noisy = [photograph(image, "noise", np.random.default_rng(0)) for image in images]
     large = [Image.fromarray(image).resize((200, 150), Image.Resampling.LANCZOS) for image in images]
     assert all(auto.screen((own, labels)).keep.mean() > 0.97 for own in (noisy, large))
+
+
+@pytest.mark.skipif(not hardware.has_int8(), reason="needs an x86 CPU and no GPU")
+def test_int8_keeps_close_to_float32(auto, cifar, monkeypatch):
+    images, found = as_images(np.concatenate([cifar[1][0][:12], cifar[2][0][:4]])), []
+    for precision in ("int8", "float32"):
+        monkeypatch.setenv("FEDFILTER_PRECISION", precision)
+        found.append(unit(auto.stages[-1].encoders[-1].embed(images, 32)[0]))
+    assert 0.995 < np.prod(found, 0).sum(1).mean() < 0.99999
 
 
 def test_weights_from_files_need_no_download(cifar, tmp_path, monkeypatch):

@@ -42,15 +42,18 @@ def out_of_its_depth(risk: Floats, closer: np.ndarray, labels: Ints) -> bool:
     close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() * (1 + mislabelled) > 1 - SURE
     # Stand-ins have the reference's look. That does no harm if all images have another, and none is to go.
     foreign = elsewhere > 1 - SURE and (elsewhere < SURE or dropped.sum() > 1)
-    return bool(missed or close or foreign or loses_a_class(dropped, labels))
+    return bool(missed or close or foreign or loses_a_class(closer["risk"], labels))
 
 
-def loses_a_class(dropped: Mask, labels: Ints) -> bool:
-    """Whether most of a class goes at a client that is otherwise clean. The scout takes a new look of it for junk."""
+def loses_a_class(risk: Floats, labels: Ints) -> bool:
+    """Whether most of a class goes, with next to none of it surely good, at a client that is otherwise clean.
+
+    The scout takes another site's look of a class for junk, and the stand-ins follow it.
+    """
     group = np.unique(labels, return_inverse=True)[1]
-    sizes, lost = np.bincount(group), np.bincount(group, dropped)
-    thinned = (lost > NEIGHBOURS) & (2 * lost > sizes)
-    return bool(thinned.any() and lost[~thinned].sum() < (1 - SURE) * sizes[~thinned].sum())
+    sizes, lost, good = (np.bincount(group, counted) for counted in (None, risk > 0.5, risk < 1 - SURE))
+    gone = (lost > np.maximum(NEIGHBOURS, sizes / 2)) & (good < (1 - SURE) * sizes)
+    return bool(gone.any() and lost[~gone].sum() < (1 - SURE) * sizes[~gone].sum())
 
 
 def all_if_most(wanted: Mask) -> Mask:
