@@ -1,8 +1,9 @@
 """How batches reach a network, so that neither the cores nor a GPU stand idle."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,10 +60,20 @@ def _batches(rows: Ints, size: int, workers: int) -> Sequence[Ints]:
 
 
 def _one_ahead[T](queued: Iterable[tuple[torch.Tensor, T]]) -> Iterator[tuple[Floats, T]]:
-    stream = torch.cuda.current_stream()
-    copies = ((output.to("cpu", non_blocking=True), stream.record_event(), rest) for output, rest in queued)
-    for copy, _ in pairwise(chain(copies, [None])):
-        assert copy
-        output, copied, rest = copy
-        copied.synchronize()
-        yield output.numpy(), rest
+    """Each output on the CPU, once the next has been queued."""
+    copies: deque[tuple[torch.Tensor, Any, T]] = deque()
+
+    def oldest() -> tuple[Floats, T]:
+        copy, done, rest = copies.popleft()
+        done.synchronize()
+        return copy.numpy(), rest
+
+    for output, rest in queued:
+        copies.append(
+            (output.to("cpu", non_blocking=True), done := torch.get_device_module(output.device).Event(), rest)
+        )
+        done.record()
+        if len(copies) > 1:
+            yield oldest()
+    if copies:
+        yield oldest()

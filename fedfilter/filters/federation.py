@@ -17,7 +17,7 @@ from fedfilter.encoders.encoder import Encoder
 from fedfilter.errors import FedFilterError
 from fedfilter.filters.blanks import BLANK, are_blank
 from fedfilter.filters.decision.contribution import FEWEST_IN_CLASS, FEWEST_IN_NODE, withheld
-from fedfilter.filters.decision.looks import all_if_most, first_looks
+from fedfilter.filters.decision.looks import first_looks
 from fedfilter.filters.decision.verdicts import parts, verdicts
 from fedfilter.filters.evidence.constants import SURE
 from fedfilter.filters.evidence.kernel_probe import rank_in_class
@@ -101,7 +101,7 @@ class Federation:
         if probe.usual.accuracy < SURE:
             return everything
         scouted = _judged(probe.scout, site, everything, summed)
-        doubtful = all_if_most(first_looks(scouted["risk"], scouted["junk"].mean()))
+        doubtful = first_looks(scouted["risk"], scouted["junk"].mean())
         return np.asarray(sample | (summed > 0) | (rank_in_class(site.labels) < PER_CLASS) | doubtful)
 
     def sums(self, site: Site, weights: Floats) -> Sums:

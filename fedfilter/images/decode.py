@@ -42,9 +42,9 @@ def to_views(raw: Any, side: int | None = None, most: int = 1) -> list[Image.Ima
     """
     if not is_encoded(raw):
         array = None if raw is None else _checked(_channels_last(raw))
-        return [] if array is None else [_finish(Image.fromarray(to_bytes(array)), side)]
+        return [] if array is None else [_finish(Image.fromarray(to_bytes(array)), side).convert("RGB")]
     try:
-        return [_finish(image, side) for image in _reduced(raw, side, most)]
+        return [_finish(image, side).convert("RGB") for image in _reduced(raw, side, most)]
     except Exception as error:
         raise_unless_damage(error, raw)
         return []
@@ -165,19 +165,20 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def _finish(image: Image.Image, side: int | None) -> Image.Image:
+    """In 8 bits, at `side`, and no longer tied to its file. Grey stays grey, which is a third of the work."""
     if image.mode.startswith(("I", "F")):
         if not np.isfinite(values := np.asarray(image)).all():
             raise ValueError("NaN or infinite pixels")
         image = Image.fromarray(to_bytes(values))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if side is None or image.size == (side, side):
-        return image.convert("RGB")
     if image.mode not in ("RGB", "L"):
         image = image.convert("RGB")
+    if side is None or image.size == (side, side):
+        return image.copy()
     if max(image.size) < side:  # encoders read small images better through Lanczos
-        return image.resize((side, side), Image.Resampling.LANCZOS).convert("RGB")
-    return _shrunk(image, side).convert("RGB")
+        return image.resize((side, side), Image.Resampling.LANCZOS)
+    return _shrunk(image, side)
 
 
 def _shrunk(image: Image.Image, side: int) -> Image.Image:

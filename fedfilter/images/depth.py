@@ -22,7 +22,10 @@ def to_bytes(array: np.ndarray, scale: tuple[float, float] | None = None) -> Pix
     if array.dtype == np.uint8 and scale is None:
         return array
     black, white = scale or usual_range(array)
-    return np.asarray(np.rint((array.astype(np.float32) - black) * (255 / (white - black))).clip(0, 255), np.uint8)
+    values = array.astype(np.float32)
+    values -= black
+    values *= 255 / (white - black)
+    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
 
 
 def is_normalised(array: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ from fedfilter.arrays import Pixels
 from fedfilter.images.formats import is_file
 
 SIDE = 224
-MAX_COPIES = 1000  # 150 MB
+MAX_COPIES = 1000  # 150 MB at most
 _held: ContextVar[dict[tuple[str, int], Pixels] | None] = ContextVar("reduced_copies", default=None)
 
 

@@ -12,7 +12,8 @@ def telling_slices(count: int, read: Callable[[int], Image.Image]) -> Iterator[I
     """From the middle outwards, passing over those of one colour, unless all are."""
     found = False
     for index in dict.fromkeys(min(int(place * count), count - 1) for place in PLACES):
-        if (image := read(index)).getcolors(1) is None:
+        image = read(index)
+        if count == 1 or image.getcolors(1) is None:
             found = True
             yield image
     if not found:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fedfilter import hardware
-from fedfilter.encoders import backbones, dinov2, dinov2_int8, encoder, hub, mobilenet
+from fedfilter.encoders import backbones, dinov2, dinov2_int8, encoder, feeding, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder
 from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
@@ -140,6 +140,28 @@ def test_a_slow_reader_holds_the_workers_back():
         next(results)
         threading.Event().wait(0.05)
         assert len(done) <= 2 * hardware.AHEAD + 1
+
+
+def test_for_a_gpu_the_caller_runs_each_batch_before_it_fetches_the_last(monkeypatch):
+    monkeypatch.setattr(feeding, "device", lambda: torch.device("meta"))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    decoders, runners = set(), []
+
+    def decode(rows):
+        decoders.add(threading.current_thread())
+        return X[rows], rows
+
+    def run(pixels):
+        runners.append(threading.current_thread())
+        return pixels.flatten(1)
+
+    with feeding.fed(decode, run, np.arange(len(X)), 4, thread_safe=False) as batches:
+        results = [(found, rows, len(runners)) for found, rows in batches]
+    found, rows, queued = zip(*results, strict=True)
+    assert (np.concatenate(found) == X.reshape(len(X), -1)).all()
+    assert np.concatenate(rows).tolist() == list(range(len(X)))
+    assert list(queued) == [*range(2, len(results) + 1), len(results)]
+    assert set(runners) == {threading.current_thread()} and not decoders & set(runners)
 
 
 def test_threads_change_no_embedding(fast, with_threads):
