@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from fedfilter.config import DEFAULT_ENCODER, DEFAULT_SIZE
-from fedfilter.encoders import dinov2, dinov2_int8, hub, mobilenet
+from fedfilter.encoders import dinov2, dinov2_rounded, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder, fingerprint
 from fedfilter.encoders.inputs import normalised
 from fedfilter.encoders.weight_cache import Weights, cached_weights
@@ -34,14 +34,15 @@ def open_encoder(
     name, _, pixels = choice.removeprefix("timm/").partition("@")
     if pixels and not pixels.isdecimal():
         raise FedFilterError(f"encoder {choice!r} has no number after the @. Write it as {name}@224.")
-    return _pretrained({"name": name, "size": int(pixels or size)}, weights)
+    design = {"name": name, "size": int(pixels or size)}
+    return _pretrained(design | {"rounded": True} if name == dinov2.NAME else design, weights)
 
 
 def fetched(spec: Mapping[str, Any]) -> Encoder:
     """The pretrained encoder that `spec` describes, by name. Its weights must be the very same."""
 
     def checked() -> Weights:
-        found = _pretrained({key: spec[key] for key in ("name", "size", "stages") if key in spec}, None)
+        found = _pretrained({key: spec[key] for key in ("name", "size", "stages", "rounded") if key in spec}, None)
         if found.spec["fingerprint"] != spec["fingerprint"]:
             raise FedFilterError(
                 f"the weights of {spec['name']} here are not those that the filter was fitted with. "
@@ -63,9 +64,9 @@ def timm_encoder(spec: Mapping[str, Any], weights: Weights) -> Encoder:
     """An encoder from stored weights, with no download."""
 
     def build() -> torch.nn.Module:
-        if (own := _without_timm(spec)) is dinov2 and precision() == "int8":
-            return _Normalising(dinov2_int8.Network(weights), IMAGENET)
-        if own:
+        if spec.get("rounded") and precision() == "int8":
+            return _Normalising(dinov2_rounded.Int8Network(weights), IMAGENET)
+        if own := dinov2_rounded if spec.get("rounded") else _without_timm(spec):
             return _Normalising(own.Network(weights, matrix_type()), IMAGENET)
         with torch.random.fork_rng(devices=[]):
             network = _create(spec, pretrained=False)

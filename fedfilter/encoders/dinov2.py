@@ -24,6 +24,9 @@ class Network(nn.Module):
 
     def __init__(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
         super().__init__()
+        self._hold(weights, dtype)
+
+    def _hold(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
         for name, value in weights.items():
             self.register_buffer(name.replace(".", "_"), value.to(dtype if value.ndim in (2, 4) else torch.float32))
 

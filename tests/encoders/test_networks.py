@@ -14,13 +14,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fedfilter import hardware
-from fedfilter.encoders import backbones, dinov2, dinov2_int8, encoder, feeding, hub, mobilenet
+from fedfilter.encoders import backbones, dinov2, dinov2_rounded, encoder, feeding, hub, mobilenet
 from fedfilter.encoders.encoder import Encoder
 from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
 
 X = np.random.default_rng(0).integers(256, size=(150, 16, 16, 3), dtype=np.uint8)
-ONE = np.array([0, 1], np.uint8).reshape(2, 1, 1, 1)
+ONE = np.array([0, 1, 0, 0], np.uint8).reshape(4, 1, 1, 1)
 
 
 @pytest.fixture(scope="module", params=[(dinov2.NAME, 28), (mobilenet.NAME, 112)], ids=["dinov2", "mobilenet"])
@@ -50,18 +50,33 @@ def test_the_default_encoders_give_timms_embeddings_without_it(default, precisio
     ) < error * np.linalg.norm(expected)
 
 
-@pytest.mark.skipif(not hardware.has_int8(), reason="needs an x86 CPU and no GPU")
-def test_int8_is_near_timms_embeddings_and_no_image_sways_another(default, monkeypatch):
-    monkeypatch.setenv("FEDFILTER_PRECISION", "int8")
+@pytest.fixture
+def rounded(default):
     ours, expected = default
-    found, beside_white = (ours._run(ours.network, torch.tensor(x)).numpy() for x in (X[:4], X[:2] | 255 * ONE))
+    return backbones.timm_encoder({**ours.spec, "rounded": ours.spec["name"] == dinov2.NAME}, ours.weights), expected
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", *["int8"] * hardware.has_int8()])
+def test_rounded_weights_are_near_timms_and_no_image_sways_another(rounded, precision, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_PRECISION", precision)
+    ours, expected = rounded
+    found, beside_white = (ours._run(ours.network, torch.tensor(x)).cpu().numpy() for x in (X[:4], X[:4] | 255 * ONE))
     assert np.linalg.norm(found - expected) < 5e-2 * np.linalg.norm(expected)
     assert beside_white[0] == pytest.approx(found[0], abs=0.01)
 
 
+@pytest.mark.skipif(not hardware.has_int8(), reason="needs an x86 CPU and no GPU")
+def test_an_encoder_from_an_older_file_is_never_rounded(default, monkeypatch):
+    monkeypatch.setenv("FEDFILTER_PRECISION", "int8")
+    ours, expected = default
+    assert np.linalg.norm(ours._run(ours.network, torch.tensor(X[:4])).numpy() - expected) < 1e-3 * np.linalg.norm(
+        expected
+    )
+
+
 @pytest.mark.parametrize("width", [8, 384])
 def test_the_rotation_undoes_itself_and_commutes_with_layer_norm(width):
-    turn, tokens = dinov2_int8.rotation(width), torch.randn(5, width) + 3
+    turn, tokens = dinov2_rounded.rotation(width), torch.randn(5, width) + 3
     torch.testing.assert_close(turn @ turn, torch.eye(width), atol=1e-5, rtol=0)
     normed = [torch.nn.functional.layer_norm(values, [width]) for values in (tokens, tokens @ turn)]
     torch.testing.assert_close(normed[0] @ turn, normed[1], atol=1e-4, rtol=0)
@@ -112,8 +127,9 @@ def check_stays_on_the_device(original, pixels, monkeypatch):
     assert torch.float64 not in {dtype for _, dtype in watch.seen}
 
 
-def test_the_default_encoders_stay_on_the_device(default, monkeypatch):
+def test_the_default_encoders_stay_on_the_device(default, rounded, monkeypatch):
     check_stays_on_the_device(default[0], X[:2], monkeypatch)
+    check_stays_on_the_device(rounded[0], X[:2], monkeypatch)
 
 
 def test_the_small_cnn_stays_on_the_device(fast, digits, monkeypatch):

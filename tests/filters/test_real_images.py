@@ -78,7 +78,7 @@ def test_int8_keeps_close_to_float32(auto, cifar, monkeypatch):
     for precision in ("int8", "float32"):
         monkeypatch.setenv("FEDFILTER_PRECISION", precision)
         found.append(unit(auto.stages[-1].encoders[-1].embed(images, 32)[0]))
-    assert 0.995 < np.prod(found, 0).sum(1).mean() < 0.99999
+    assert 0.997 < np.prod(found, 0).sum(1).mean() < 0.99999
 
 
 def test_weights_from_files_need_no_download(cifar, tmp_path, monkeypatch):
