@@ -69,17 +69,20 @@ def screened(client: Client, method: str, way: str) -> Run:
 
 
 @cache
-def _peer() -> torch.nn.Module:
+def _peer() -> tuple[torch.nn.Module, torch.Tensor]:
+    """Warmed up on its batch."""
     import timm
 
-    return timm.create_model(DEFAULT_ENCODER, img_size=224).to(device()).eval()
+    model = timm.create_model(DEFAULT_ENCODER, img_size=224).to(device()).eval()
+    model((batch := torch.rand(8 if device().type == "cpu" else 256, 3, 224, 224)).to(device())).cpu()
+    return model, batch
 
 
 @torch.inference_mode()
 def peer_rate() -> float:
-    """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode. The better of two."""
-    batch = torch.rand(8 if device().type == "cpu" else 256, 3, 224, 224)
-    return len(batch) / min(seconds(lambda: _peer()(batch.to(device())).cpu()) for _ in range(2))
+    """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode."""
+    model, batch = _peer()
+    return len(batch) / seconds(lambda: model(batch.to(device())).cpu())
 
 
 def rate_row(what: str, how: str, count: int, done: Run, good: Mask | None = None) -> Row:

@@ -35,8 +35,10 @@ def further_looks(risk: Floats, closer: Floats, seen: Mask, junk_share: float) -
 def out_of_its_depth(risk: Floats, closer: np.ndarray, labels: Ints) -> bool:
     """Whether all images need a look, by the `closer` rows of the looks so far."""
     dropped, elsewhere = closer["risk"] > 0.5, (closer["elsewhere"] > 0.5).mean()
-    # The scout took much of the junk for `LIKELY` good, as it does where junk resembles its label.
-    missed = (dropped & (risk < 1 - LIKELY)).sum() > 1 + JUNK_PER_LOOK * max(int(dropped.sum()), RAREST * len(risk))
+    # The scout missed much of the junk, as it does where junk resembles its label. Off-topic images that it doubted
+    # do not count: few like them lie among those that it was sure of.
+    overlooked = risk <= np.where(seem_mislabelled(closer), 0.5, 1 - LIKELY)
+    missed = (dropped & overlooked).sum() > 1 + JUNK_PER_LOOK * max(int(dropped.sum()), RAREST * len(risk))
     # The stand-ins' errors would decide many close calls. Half as many will do where wrong labels cost good images.
     mislabelled = (dropped & seem_mislabelled(closer)).mean() > 1 - SURE
     close = (abs(closer["risk"] - 0.5) < LIKELY - 0.5).mean() * (1 + mislabelled) > 1 - SURE
