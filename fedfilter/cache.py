@@ -86,7 +86,7 @@ def _database() -> Iterator[sqlite3.Connection]:
         connection = sqlite3.connect(
             ":memory:" if time.monotonic() < _locked_until.get(path, 0) else path, timeout=PATIENCE_SECONDS
         )
-    except (OSError, sqlite3.Error):
+    except OSError, sqlite3.Error:
         connection = sqlite3.connect(":memory:")
     try:
         with closing(connection), connection:

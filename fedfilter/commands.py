@@ -140,7 +140,7 @@ def _config(source: str | None, changes: Sequence[str]) -> tuple[settings.Config
 
 
 @contextmanager
-def _writing_filter(out: Path, *, with_weights: bool) -> Iterator[Callable[["fedfilter.Filter"], None]]:
+def _writing_filter(out: Path, *, with_weights: bool) -> Iterator[Callable[[fedfilter.Filter], None]]:
     """Checks the place before the work, and says what was written after it."""
     refuse_unless_filter(out := out.expanduser())
     make_folder(out.parent)

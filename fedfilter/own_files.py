@@ -25,7 +25,7 @@ def refuse_unless_review(folder: Path, *, labels: bool = False) -> None:
 def _refuse(path: Path, is_own: Callable[[Path], bool], kind: str, fix: str) -> None:
     try:
         free = not path.exists() or (path.is_file() and (not path.stat().st_size or is_own(path)))
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         free = False
     if not free:
         raise FedFilterError(f"{path} exists and is not {kind}. {fix}")

@@ -193,7 +193,7 @@ class Habits:
     seed: int
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Habits":
+    def draw(cls, rng: np.random.Generator) -> Habits:
         faults = one_of(rng, none=26, labels=26, junk=26, strays=13, both=9)
         wrong = rng.uniform(0.05, 0.6) if rng.random() < 0.6 else rng.uniform(0.02, 0.25)
         junk = (

@@ -19,7 +19,7 @@ class Batch:
     side: int
 
     @classmethod
-    def of(cls, images: Images, side: int) -> tuple["Batch", Ints]:
+    def of(cls, images: Images, side: int) -> tuple[Batch, Ints]:
         """Also returns each input image's row. Copies count once, so neither order nor repeats sway a decision."""
         digests = images.digests(side)
         ranks = np.unique(np.array(digests, "S32"), return_inverse=True)[1]
@@ -35,7 +35,7 @@ class Batch:
     def labels(self) -> Ints:
         return self.images.targets
 
-    def take(self, rows: Ints | Mask | slice) -> "Batch":
+    def take(self, rows: Ints | Mask | slice) -> Batch:
         index = np.arange(len(self))[rows]
         return Batch(self.images.take(index), pick(self.digests, index), self.side)
 

@@ -32,7 +32,7 @@ class Changes:
     """The earlier images that are now kept, dropped or labelled otherwise."""
 
     @classmethod
-    def between(cls, earlier: Iterable[Row], rows: Iterable[Row]) -> "Changes":
+    def between(cls, earlier: Iterable[Row], rows: Iterable[Row]) -> Changes:
         """Images match by path, and without paths by position."""
         before, new, changed = _by_image(earlier), [], []
         for key, row in _by_image(rows).items():

@@ -20,11 +20,11 @@ class Gallery:
     embeddings: Floats
 
     @classmethod
-    def of(cls, reference: Batch, stage: Stage) -> "Gallery":
+    def of(cls, reference: Batch, stage: Stage) -> Gallery:
         shown = reference.take(slice(MAX_IMAGES))
         return cls(shown.images.pixels(min(SIDE, shown.side))[0], shown.labels, unit(shown.embed(stage.encoders)[0]))
 
-    def with_images(self, more: Batch, stage: Stage) -> "Gallery":
+    def with_images(self, more: Batch, stage: Stage) -> Gallery:
         """If it is full, the new images take at most half of it."""
         new = Gallery.of(more.take(slice(max(MAX_IMAGES // 2, MAX_IMAGES - len(self.labels)))), stage)
         pairs = zip(astuple(new), astuple(self), strict=True)

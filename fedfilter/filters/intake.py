@@ -39,7 +39,7 @@ class Intake:
     notes: list[str]
 
     @classmethod
-    def of(cls, data: Any, options: Mapping[str, Any], rule: Rule, classes: Classes) -> "Intake":
+    def of(cls, data: Any, options: Mapping[str, Any], rule: Rule, classes: Classes) -> Intake:
         per_image, private = bool(rule.per_image), private_round.current.get()
         fields = {name: options.get(name) for name in ("image", "label", "classes")}
         images = as_images(data, **fields, known=classes.names, per_image=per_image)

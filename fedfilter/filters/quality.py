@@ -16,7 +16,7 @@ class Quality:
     images: Mapping[str, int]
 
     @classmethod
-    def of(cls, classes: Sequence[str], usual: Usual) -> "Quality":
+    def of(cls, classes: Sequence[str], usual: Usual) -> Quality:
         counts = (round(count) for count in usual.counts.tolist())
         return cls(dict(zip(classes, usual.recalls.tolist(), strict=True)), dict(zip(classes, counts, strict=True)))
 

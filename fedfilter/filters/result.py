@@ -51,7 +51,7 @@ class Summary:
         corrected: Sequence[bool],
         junk_share: float,
         unknown: Sequence[str],
-    ) -> "Summary":
+    ) -> Summary:
         classes: dict[str, Counter[str]] = {label: Counter(images=0, kept=0) for label in sorted(set(labels) - {""})}
         for (label, reason, changed), count in Counter(zip(labels, reasons, corrected, strict=True)).items():
             classes.get(label, Counter()).update(
@@ -156,7 +156,7 @@ class Result:
             return None
         return [os.path.abspath(raw) if is_file(raw) else "" for raw in self.images.items]
 
-    def changes_since(self, earlier: "Result | StrPath") -> Changes:
+    def changes_since(self, earlier: Result | StrPath) -> Changes:
         """What has arrived, gone and been decided otherwise since an earlier result, or its `decisions.csv`."""
         return Changes.between(earlier.rows() if isinstance(earlier, Result) else read_decisions(earlier), self.rows())
 

@@ -49,7 +49,7 @@ class Node:
         loss = self._fit(model, server_round, proximal, sampler)
         return ArrayRecord(model.state_dict()), loss
 
-    def _fit(self, model: torch.nn.Module, server_round: int, proximal: float, sampler: "Attempt | None") -> float:
+    def _fit(self, model: torch.nn.Module, server_round: int, proximal: float, sampler: Attempt | None) -> float:
         seed = derived_seed(self.task.seed, self.number, server_round)
         part = (server_round - 1, max(self.task.train.rounds, server_round))
         recipe = self.task.train

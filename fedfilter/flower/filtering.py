@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from flwr.app import Context, Message
 
 
-def filter_mod(message: "Message", context: "Context", call_next: Handler) -> "Message":
+def filter_mod(message: Message, context: Context, call_next: Handler) -> Message:
     """While the client trains, point its data at a temporary folder or table of the kept images only."""
     return site_mod(message, context, partial(_filtered, call_next=call_next))
 
 
-def _filtered(message: "Message", context: "Context", call_next: Handler) -> "Message":
+def _filtered(message: Message, context: Context, call_next: Handler) -> Message:
     original = context.node_config
     with confidential():
         check_node(original)

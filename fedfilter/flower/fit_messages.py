@@ -36,7 +36,7 @@ class Plan(Section):
     encoders: Annotated[list[NamedEncoder], Field(min_length=1, max_length=4)]
 
     @classmethod
-    def of(cls, federation: Federation) -> "Plan":
+    def of(cls, federation: Federation) -> Plan:
         specs = [encoder.spec for encoder in federation.encoders]
         if len(specs) > 4 or any(spec["kind"] != "timm" for spec in specs):
             raise FedFilterError("nodes get the encoders by name. Give up to four timm names, and no module.")
@@ -73,7 +73,7 @@ class Request(Section):
     """The totals are the filter, and no sums are wanted."""
 
     @classmethod
-    def of(cls, content: RecordDict) -> "Request":
+    def of(cls, content: RecordDict) -> Request:
         return cls.model_validate_json(str(content.config_records[FIT]["request"]))
 
     @property

@@ -35,7 +35,7 @@ class Health(Section):
         return error_reply(request, f"{NothingLeftError()} {HEALTH}{self.model_dump_json()}")
 
     @classmethod
-    def of(cls, reply: Message) -> "Health | None":
+    def of(cls, reply: Message) -> Health | None:
         if reply.has_error():
             text = (reply.error.reason or "").partition(HEALTH)[2]
         else:

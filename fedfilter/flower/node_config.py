@@ -36,7 +36,7 @@ class NodeFilter(Rule):
     site_name: SiteName = ""
 
     @classmethod
-    def of_node(cls, node_config: Mapping[str, Any]) -> "NodeFilter":
+    def of_node(cls, node_config: Mapping[str, Any]) -> NodeFilter:
         return validated(cls, node_config, PREFIX)
 
     @property

@@ -41,7 +41,7 @@ class RunConfig(Section):
         return self
 
     @classmethod
-    def of(cls, context: Context) -> "RunConfig":
+    def of(cls, context: Context) -> RunConfig:
         return validated(cls, {key.replace("-", "_"): value for key, value in context.run_config.items()})
 
     @property

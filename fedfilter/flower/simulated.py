@@ -33,7 +33,7 @@ class TakeTurns:
 class SeededPrivacy:
     """`privacy_mod` with reproducible noise and no ledger."""
 
-    budget: "Budget"
+    budget: Budget
     seed: int
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _inside = ContextVar("inside_site_mod", default=False)
 
 
-def site_mod(message: "Message", context: "Context", call_next: Handler) -> "Message":
+def site_mod(message: Message, context: Context, call_next: Handler) -> Message:
     """Answer the messages of `fit_filter`, and add the health report to a train reply, as `node_config` allows."""
     if _inside.get():
         return call_next(message, context)

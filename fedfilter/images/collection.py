@@ -90,16 +90,16 @@ class Images(torch.utils.data.Dataset[tuple[Image.Image | None, int]]):
     def __getitem__(self, index: int) -> tuple[Image.Image | None, int]:
         return to_rgb(self.items[index]), int(self.targets[index])
 
-    def take(self, index: Ints) -> "Images":
+    def take(self, index: Ints) -> Images:
         paths = self.paths and pick(self.paths, index)
         return replace(self, items=pick(self.items, index), targets=self.targets[index], paths=paths)
 
-    def lazy(self) -> "Images":
+    def lazy(self) -> Images:
         """The same images, of which `take` copies no pixel."""
         is_array = isinstance(self.items, np.ndarray | torch.Tensor)
         return replace(self, items=Lazy(self.items.__getitem__, range(len(self)))) if is_array else self
 
-    def unlabelled(self) -> "Images":
+    def unlabelled(self) -> Images:
         return replace(self, targets=np.full(len(self), NO_LABEL), classes=None, declared=0)
 
     def label_names(self) -> list[str]:

@@ -30,7 +30,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
     def images(self) -> Images:
         return replace(self._images, targets=np.asarray(self.targets))
 
-    def take(self, index: Ints) -> "ImageDataset":
+    def take(self, index: Ints) -> ImageDataset:
         part = copy.copy(self)
         part._images = images = self.images.take(index)
         part.targets, part.paths = images.targets, images.paths

@@ -59,7 +59,7 @@ def _file_stamp(path: Any) -> bytes:
             status = os.fstat(descriptor)
         finally:
             os.close(descriptor)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return b""
     changed = status.st_ctime_ns
     if not changed % COARSE_NS or changed > time.time_ns() - SETTLED_NS:

@@ -29,12 +29,12 @@ class Part:
     sites: Ints
 
     @classmethod
-    def of(cls, source: Images, rows: Ints, classes: Classes, site: int = NO_SITE) -> "Part":
+    def of(cls, source: Images, rows: Ints, classes: Classes, site: int = NO_SITE) -> Part:
         taken = source.take(rows)
         images = Images(taken.items, classes.match(taken), tuple(classes.names), taken.paths)
         return cls(images, rows, np.full(len(rows), site))
 
-    def take(self, rows: Ints) -> "Part":
+    def take(self, rows: Ints) -> Part:
         return Part(self.images.take(rows), self.rows[rows], self.sites[rows])
 
 

@@ -21,7 +21,7 @@ class Label:
     number: int | None
 
     @classmethod
-    def of(cls, images: Images, target: int) -> "Label":
+    def of(cls, images: Images, target: int) -> Label:
         if target == NO_LABEL:
             return cls(None, None)
         name = str(images.classes[target] if images.classes else target)

@@ -157,7 +157,7 @@ class Classes:
     """The integer label of each in the reference."""
 
     @classmethod
-    def of(cls, reference: Images) -> "Classes":
+    def of(cls, reference: Images) -> Classes:
         numbers = np.unique(reference.targets[reference.targets != NO_LABEL]).tolist()
         return cls([str(reference.classes[n] if reference.classes else n) for n in numbers], numbers)
 

@@ -34,7 +34,7 @@ class Corrections:
     field: Field
     """Where they were read, as `label=` says."""
 
-    def moved(self, places: Mapping[int, int]) -> "Corrections":
+    def moved(self, places: Mapping[int, int]) -> Corrections:
         """For an inner Dataset, which holds row r at `places[r]`."""
         given, new = ({places[r]: x for r, x in rows.items() if r in places} for rows in (self.given, self.new))
         return replace(self, given=given, new=new)

@@ -69,7 +69,7 @@ class OnDisk(Lazy):
     def shape(self) -> tuple[int, ...]:
         return (len(self), *self.fetch.shape)
 
-    def take(self, rows: Ints | Mask) -> "OnDisk":
+    def take(self, rows: Ints | Mask) -> OnDisk:
         return OnDisk(self.fetch, self.keys[rows])
 
     def read(self) -> Pixels:

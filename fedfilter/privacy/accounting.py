@@ -63,7 +63,7 @@ def _epsilon(history: tuple[Spend, ...], delta: float) -> float:
                 accountant = import_opacus().accountants.PRVAccountant()
                 accountant.history = list(history)
                 tight = accountant.get_epsilon(delta, eps_error=max(loose / 300, 1e-3))
-    except (ValueError, RuntimeError):  # δ is past what the tight accountants resolve
+    except ValueError, RuntimeError:  # δ is past what the tight accountants resolve
         return loose
     return min(loose, max(float(tight), 0.0))
 

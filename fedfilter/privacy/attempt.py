@@ -54,7 +54,7 @@ class Attempt:
         self.model, self.optimizer = vouched, _WatchedOptimizer(optimizer, self)
         return model, self.optimizer
 
-    def batches(self, count: int) -> "Loader":
+    def batches(self, count: int) -> Loader:
         return Loader(self, count, lambda rows: (rows, torch.tensor(rows, dtype=torch.int64)))
 
     def draw(self, count: int) -> list[Rows]:

@@ -39,7 +39,7 @@ class Budget(Section):
         return self
 
     @classmethod
-    def of_node(cls, node_config: Mapping[str, Any]) -> "Budget":
+    def of_node(cls, node_config: Mapping[str, Any]) -> Budget:
         key = f"{PRIVACY_PREFIX}examples"
         budget = validated(cls, {key: 1, **node_config}, PRIVACY_PREFIX)  # the other keys' mistakes come first
         if key not in node_config:

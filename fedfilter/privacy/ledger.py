@@ -63,7 +63,7 @@ def _read(path: Path) -> dict[str, Any]:
             return ledger
     except FedFilterError:
         raise
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         pass
     raise FedFilterError(f"the ledger {path} is damaged, so this node sends nothing. Restore it from a backup.")
 

@@ -15,7 +15,7 @@ class Randomness:
     source: Callable[[int], bytes] = os.urandom
 
     @classmethod
-    def seeded(cls, seed: int) -> "Randomness":
+    def seeded(cls, seed: int) -> Randomness:
         """Reproducible, and therefore not private: for simulations only."""
         generator = np.random.PCG64(seed)
         return cls(lambda count: generator.random_raw(count // 8).tobytes())

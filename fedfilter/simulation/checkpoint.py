@@ -36,7 +36,7 @@ class Checkpoint:
             draft.write_bytes(save({name: value.contiguous() for name, value in self.weights.items()}, metadata))
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint | None":
+    def read(cls, path: Path) -> Checkpoint | None:
         if not path.exists():
             return None
         try:

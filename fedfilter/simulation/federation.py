@@ -98,7 +98,7 @@ def turns(config: Config) -> dict[int, set[int]]:
     return {number: set(rng.permutation(count)[:chosen].tolist()) for number in range(1, config.train.rounds + 1)}
 
 
-def budget_of(config: Config) -> "Budget | None":
+def budget_of(config: Config) -> Budget | None:
     """Enough noise for the client chosen most often."""
     privacy, train = config.privacy, config.train
     if privacy.mode == "off":

@@ -28,7 +28,7 @@ class Exam:
     off_topic: Inputs
 
     @classmethod
-    def of(cls, mixture: Mixture, task: Task) -> "Exam":
+    def of(cls, mixture: Mixture, task: Task) -> Exam:
         each = -(-DETECTION_SAMPLE // len(mixture.clients))
         pairs = zip(mixture.clients, mixture.truths, strict=True)
         junk = concatenated([client.take(np.flatnonzero(truth.kinds > WRONG_LABEL)[:each]) for client, truth in pairs])

@@ -22,10 +22,10 @@ class Streamed:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def __getitem__(self, rows: torch.Tensor) -> "Streamed":
+    def __getitem__(self, rows: torch.Tensor) -> Streamed:
         return Streamed(self.pixels.take(rows.cpu().numpy()))
 
-    def split(self, size: int) -> list["Streamed"]:
+    def split(self, size: int) -> list[Streamed]:
         return [
             Streamed(self.pixels.take(rows)) for rows in np.split(np.arange(len(self)), range(size, len(self), size))
         ]

@@ -69,7 +69,7 @@ class Evidence:
     """What a fixed threshold applies to, if not the chance that the image is good."""
 
     @classmethod
-    def of_novelty(cls, novelty: Floats, usual: Floats, held_out: Mask) -> "Evidence":
+    def of_novelty(cls, novelty: Floats, usual: Floats, held_out: Mask) -> Evidence:
         return cls(novelty, usual, conformal_p_values(novelty, usual[held_out]))
 
     @property

@@ -84,7 +84,7 @@ class KernelProbe:
         limit: int,
         trained_on_anchors: bool = False,
         picked: Mask | None = None,
-    ) -> "KernelProbe":
+    ) -> KernelProbe:
         """Decisions rest on up to `limit` images, and p-values on the anchors among them alone.
 
         Anchors that the encoder was trained on, or that were `picked` as hard, say nothing about what is usual.

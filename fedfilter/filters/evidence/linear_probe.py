@@ -52,7 +52,7 @@ class LinearProbe:
         return self.usual.directions[:0], np.zeros(0, int)
 
     @cached_property
-    def scout(self) -> "LinearProbe":
+    def scout(self) -> LinearProbe:
         """The probe on the first encoder alone, whose sums are among these."""
         columns, sums = np.r_[: summed_widths(self.widths)[0], -1], self.sums.denoised(len(self.widths))
         own = Sums(sums.gram[np.ix_(columns, columns)], sums.by_class[:, columns], sums.noised[:, columns], sums.noise)

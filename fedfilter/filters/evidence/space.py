@@ -27,7 +27,7 @@ class Space:
     scale: Floats
 
     @classmethod
-    def around(cls, centre: Floats, widths: Sequence[int], shares: Sequence[float]) -> "Space":
+    def around(cls, centre: Floats, widths: Sequence[int], shares: Sequence[float]) -> Space:
         """Each encoder gets its share of that squared distance. Directions of mean m have the variance 1 − ‖m‖²."""
         variances = np.array([1 - part @ part for part in by_encoder(centre, widths)]).clip(1e-4)
         return cls(centre.astype(np.float32), np.repeat(np.sqrt(shares / variances), widths).astype(np.float32))

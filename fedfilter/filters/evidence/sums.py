@@ -35,19 +35,19 @@ class Sums:
     """One entry: the variance of the noise in each entry of `noised`."""
 
     @classmethod
-    def of(cls, features: Floats, labels: Ints, weights: Floats, classes: int) -> "Sums":
+    def of(cls, features: Floats, labels: Ints, weights: Floats, classes: int) -> Sums:
         weighted = (features * weights[:, None]).T
         by_class = products((labels == np.arange(classes)[:, None]).astype(np.float32), weighted).astype(np.float64)
         return cls(products(weighted, features.T).astype(np.float64), by_class, np.zeros_like(by_class), np.zeros(1))
 
     @classmethod
-    def empty(cls, widths: Sequence[int], classes: int) -> "Sums":
+    def empty(cls, widths: Sequence[int], classes: int) -> Sums:
         return cls.of(np.zeros((0, sum(summed_widths(widths)) + 1)), np.zeros(0, int), np.zeros(0), classes)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
 
-    def denoised(self, encoders: int) -> "Sums":
+    def denoised(self, encoders: int) -> Sums:
         """With the noised sums as plain ones: classes that spread evenly around what can be believed of their means.
 
         Each class's offset from the common mean shrinks by signal / (signal + noise), as in a Wiener filter.

@@ -55,7 +55,7 @@ class Forte(Pooled):
     density: str
 
     @classmethod
-    def fit(cls, embeddings: Floats, anchor: Mask, widths: Sequence[int], k: int, density: str) -> "Forte":
+    def fit(cls, embeddings: Floats, anchor: Mask, widths: Sequence[int], k: int, density: str) -> Forte:
         radii = np.stack([ball_radii(part, k) for part in by_encoder(embeddings[anchor], widths)])
         return cls(embeddings[anchor], radii, *set_aside(embeddings, anchor), widths, k, density)
 

@@ -37,11 +37,11 @@ def fit_msp(request: Request) -> Fitted:
     return fit_on_cnn(request, "msp", HELD_OUT, RECIPE, _shrunk if shrunk else _plain, logits=True, summary=shrunk)
 
 
-def _plain(batch: Batch, anchor: Mask, encoder: Encoder) -> "Msp":
+def _plain(batch: Batch, anchor: Mask, encoder: Encoder) -> Msp:
     return Msp.fit(batch.take(~anchor).embed([encoder])[0])
 
 
-def _shrunk(batch: Batch, anchor: Mask, encoder: Encoder) -> "ShrunkMsp":
+def _shrunk(batch: Batch, anchor: Mask, encoder: Encoder) -> ShrunkMsp:
     return ShrunkMsp.fit(batch.embed([encoder])[0], batch.labels, anchor, encoder.spec["classes"])
 
 
@@ -54,7 +54,7 @@ class Msp(HeldOut):
     held_out: Mask
 
     @classmethod
-    def fit(cls, logits: Floats) -> "Msp":
+    def fit(cls, logits: Floats) -> Msp:
         return cls(*set_aside(logits, np.zeros(len(logits), bool)))
 
     def weigh(self, embeddings: Floats, labels: Ints, *, per_image: bool) -> Evidence:
@@ -73,7 +73,7 @@ class ShrunkMsp(Pooled):
     held_out: Mask
 
     @classmethod
-    def fit(cls, embeddings: Floats, labels: Ints, anchor: Mask, classes: int) -> "ShrunkMsp":
+    def fit(cls, embeddings: Floats, labels: Ints, anchor: Mask, classes: int) -> ShrunkMsp:
         """The distance is to anchors alone, and its scale is not set by the images that calibrate p-values."""
         others, held_out = set_aside(embeddings, anchor)
         rows = np.delete(np.arange(len(anchor)), np.flatnonzero(~anchor)[held_out])

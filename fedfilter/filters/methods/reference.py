@@ -26,7 +26,7 @@ class Reference:
     classes: Classes
 
     @classmethod
-    def of(cls, images: Images, side: int, seed: int) -> "Reference":
+    def of(cls, images: Images, side: int, seed: int) -> Reference:
         """Unreadable images and copies are left out. Labels count if most images have one, of two classes or more."""
         batch = Batch.of(images, side)[0]
         readable = batch.images.readable(side)
