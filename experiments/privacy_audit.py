@@ -91,7 +91,7 @@ def audit(mode: str, epsilon: float, *, noise: bool, trials: int, crashing: bool
         "canary": "crashing" if crashing else "ordinary",
         "claimed": epsilon,
         "noise": "on" if noise else "removed",
-        "lower_bound": max(map(lower_bound, without, within)),
+        "lower_bound": max(map(lower_bound, without, within, strict=True)),
     }
 
 

@@ -69,7 +69,7 @@ def _row(reply: Message) -> dict[str, Any]:
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:
     lines = [[name.replace("_", " ") for name in COLUMNS], *([_cell(row, name) for name in COLUMNS] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)
 
 
 def _cell(row: Mapping[str, Any], name: str) -> str:

@@ -174,7 +174,11 @@ class Experiment:
         for other in (other for other in config.arms if other != arm and self._config_of(other) == config):
             state = Checkpoint.read(self.checkpoint_path(other))
             finished = state and len(state.rounds) == config.train.rounds
-            if state and finished and all(map(np.array_equal, state.keep + state.labels, start.keep + start.labels)):
+            if (
+                state
+                and finished
+                and all(map(np.array_equal, state.keep + state.labels, start.keep + start.labels, strict=True))
+            ):
                 return state
         return None
 

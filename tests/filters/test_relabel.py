@@ -118,7 +118,7 @@ KINDS = {
     "names": (lambda x, y: (x, np.array(NAMES)[y]), lambda data: by_name(data[1])),
     "one-hot": (lambda x, y: (x, torch.eye(10)[y]), lambda data: data[1].argmax(1).tolist()),
     "dummies": (lambda x, y: (x, pd.get_dummies(np.array(NAMES)[y])), lambda data: by_name(data[1].idxmax(axis=1))),
-    "tuples": (lambda x, y: list(map(Item, x, y)), lambda data: [item.label for item in data]),
+    "tuples": (lambda x, y: list(map(Item, x, y, strict=True)), lambda data: [item.label for item in data]),
     "dicts": (lambda x, y: [{"image": a, "label": b} for a, b in zip(x, y, strict=True)], by_key),
     "frame": (frame, lambda data: data["label"].tolist()),
     "categories": (lambda x, y: frame(x, pd.Categorical.from_codes(y, NAMES)), lambda d: d.label.cat.codes.tolist()),

@@ -39,4 +39,4 @@ def test_images_on_disk_train_as_they_do_in_memory(monkeypatch):
     monkeypatch.setattr(store, "MOST_IN_MEMORY", 0)
     on_disk, *found = trained()
     assert isinstance(held, np.ndarray) and isinstance(on_disk, store.OnDisk)
-    assert all(map(torch.equal, expected, found))
+    assert all(map(torch.equal, expected, found, strict=True))
