@@ -228,12 +228,12 @@ class Config(Section):
         "oracle",
         "reference",
     )
-    data: Data = Field(default_factory=Data)
-    clients: Clients = Field(default_factory=Clients)
-    filter: Filter = Field(default_factory=Filter)
-    train: Train = Field(default_factory=Train)
-    privacy: Privacy = Field(default_factory=Privacy)
-    ray: Ray = Field(default_factory=Ray)
+    data: Data = Data()
+    clients: Clients = Clients()
+    filter: Filter = Filter()
+    train: Train = Train()
+    privacy: Privacy = Privacy()
+    ray: Ray = Ray()
 
     @property
     def knows_truth(self) -> bool:

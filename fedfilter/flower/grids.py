@@ -14,14 +14,21 @@ TIMEOUT = 3600  # seconds, as in Flower's strategies
 
 def replies_to(grid: Grid, messages: Iterable[Message], timeout: float | None) -> list[Message]:
     """Wait as a strategy does. A SuperLink's own `send_and_receive` would go on waiting for a node that has left."""
-    return strategy_utils.send_and_receive(grid, messages, math.inf if timeout is None else timeout)
+    return strategy_utils.send_and_receive(_pushing(grid), messages, math.inf if timeout is None else timeout)
+
+
+def _pushing(grid: Grid) -> Grid:
+    """An in-process grid of one's own may have only `send_and_receive`."""
+    if callable(getattr(grid, "push_messages", None)):
+        return grid
+    return OrderedGrid(grid.get_node_ids, lambda messages: grid.send_and_receive(messages, timeout=TIMEOUT))
 
 
 class RelayGrid(Grid):
     """`grid`, for a subclass that extends `push_messages` or `pull_messages`. All messages pass through those two."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid = grid
+        self._grid = _pushing(grid)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
         return replies_to(self, messages, timeout)

@@ -1,6 +1,7 @@
 """Stock strategies work through fedfilter's grids, also where a node does not answer."""
 
 import csv
+from types import SimpleNamespace
 
 import pytest
 from flwr.app import Message, MetricRecord, RecordDict
@@ -48,3 +49,10 @@ def test_send_and_receive_does_not_wait_for_a_node_that_has_left(tmp_path):
     replies = grid.send_and_receive([Message(request().content, node, "train") for node in (2, 3)])
     assert [reply.has_error() for reply in replies] == [False, True]
     assert statuses(tmp_path / "health.csv") == [("2", "replied"), ("3", "absent")]
+
+
+def test_a_grid_that_can_only_send_and_receive_serves_too(tmp_path):
+    claim_identity()
+    own = SimpleNamespace(get_node_ids=lambda: [2, 3], send_and_receive=lambda sent, timeout: map(echo, sent))
+    FedAvg(fraction_evaluate=0).start(log_health(own, tmp_path / "health.csv"), request().content["arrays"], 1)
+    assert statuses(tmp_path / "health.csv") == [("2", "replied"), ("3", "replied")]
