@@ -98,7 +98,7 @@ class _Delivering(RelayGrid):
     """Gives the filter to each node before its first other message."""
 
     def __init__(self, grid: Grid, request: Request, totals: Sums, timeout: float) -> None:
-        super().__init__(grid)
+        super().__init__(grid, timeout)
         self._content = RecordDict({SUMS: packed(totals), FIT: request.record})
         self._plan, self._timeout = request.plan, timeout
         self._served: set[int] = set()

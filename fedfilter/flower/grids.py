@@ -14,21 +14,22 @@ TIMEOUT = 3600  # seconds, as in Flower's strategies
 
 def replies_to(grid: Grid, messages: Iterable[Message], timeout: float | None) -> list[Message]:
     """Wait as a strategy does. A SuperLink's own `send_and_receive` would go on waiting for a node that has left."""
-    return strategy_utils.send_and_receive(_pushing(grid), messages, math.inf if timeout is None else timeout)
+    return strategy_utils.send_and_receive(_pushing(grid, timeout), messages, math.inf if timeout is None else timeout)
 
 
-def _pushing(grid: Grid) -> Grid:
+def _pushing(grid: Grid, timeout: float | None) -> Grid:
     """An in-process grid of one's own may have only `send_and_receive`."""
     if callable(getattr(grid, "push_messages", None)):
         return grid
-    return OrderedGrid(grid.get_node_ids, lambda messages: grid.send_and_receive(messages, timeout=TIMEOUT))
+    return OrderedGrid(grid.get_node_ids, lambda messages: grid.send_and_receive(messages, timeout=timeout))
 
 
 class RelayGrid(Grid):
     """`grid`, for a subclass that extends `push_messages` or `pull_messages`. All messages pass through those two."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid = _pushing(grid)
+    def __init__(self, grid: Grid, timeout: float | None = TIMEOUT) -> None:
+        """`timeout` is for a grid that cannot push: a strategy tells its own only to itself."""
+        self._grid = _pushing(grid, timeout)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
         return replies_to(self, messages, timeout)

@@ -2,6 +2,7 @@
 
 import csv
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from flwr.app import Message, MetricRecord, RecordDict
@@ -9,7 +10,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedfilter.flower import log_health
 from fedfilter.flower.engines import claim_identity
-from fedfilter.flower.grids import OrderedGrid
+from fedfilter.flower.grids import OrderedGrid, replies_to
 from tests.flower.messages import request
 
 
@@ -56,3 +57,11 @@ def test_a_grid_that_can_only_send_and_receive_serves_too(tmp_path):
     own = SimpleNamespace(get_node_ids=lambda: [2, 3], send_and_receive=lambda sent, timeout: map(echo, sent))
     FedAvg(fraction_evaluate=0).start(log_health(own, tmp_path / "health.csv"), request().content["arrays"], 1)
     assert statuses(tmp_path / "health.csv") == [("2", "replied"), ("3", "replied")]
+
+
+def test_such_a_grid_waits_as_long_as_the_caller_asks():
+    claim_identity()
+    exchange = mock.Mock(side_effect=lambda sent, timeout: map(echo, sent))
+    own = SimpleNamespace(get_node_ids=lambda: [2], send_and_receive=exchange)
+    assert len(replies_to(own, [Message(request().content, 2, "train")], 7)) == 1
+    assert exchange.call_args.kwargs == {"timeout": 7}
