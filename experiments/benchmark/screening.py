@@ -55,10 +55,8 @@ def scaling() -> None:
     photos, rows = [Image.open(file).convert("RGB") for file in files], []
 
     def save_crop(number: int, place: Path) -> None:
-        photo, (left, top, right, bottom) = (
-            photos[number % len(photos)],
-            np.random.default_rng(number).integers(24, size=4),
-        )
+        photo = photos[number % len(photos)]
+        left, top, right, bottom = np.random.default_rng(number).integers(24, size=4).tolist()
         photo.crop((left, top, photo.width - right, photo.height - bottom)).save(place.with_suffix(".jpg"), quality=80)
 
     for count in (20_000, 200_000):
