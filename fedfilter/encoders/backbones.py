@@ -61,7 +61,8 @@ def weights_place(name: str) -> Path:
 
 
 def timm_encoder(spec: Mapping[str, Any], weights: Weights) -> Encoder:
-    """An encoder from stored weights, with no download."""
+    """An encoder from stored weights, with no download. Its fingerprint is that of the weights before any rounding."""
+    weights = dinov2_rounded.rounded(weights) if spec.get("rounded") else weights
 
     def build() -> torch.nn.Module:
         if spec.get("rounded") and precision() == "int8":

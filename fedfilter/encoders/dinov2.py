@@ -57,7 +57,10 @@ class Network(nn.Module):
         return tokens.addcmul(functional.linear(values, *self._of(layer)), self._weight(f"{scale}.gamma"))
 
     def _norm(self, name: str, tokens: torch.Tensor) -> torch.Tensor:
-        return functional.layer_norm(tokens, tokens.shape[-1:], *self._of(name), EPSILON)
+        return functional.layer_norm(tokens, tokens.shape[-1:], *self._affine(name), EPSILON)
+
+    def _affine(self, norm: str) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        return self._of(norm)
 
     def _of(self, layer: str) -> tuple[torch.Tensor, torch.Tensor]:
         return self._weight(f"{layer}.weight"), self._weight(f"{layer}.bias")

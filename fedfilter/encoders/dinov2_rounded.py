@@ -6,8 +6,7 @@ A few channels are far larger than the others, and would leave those only a step
 which spreads each channel over all (QuaRot; Ashkboos et al., 2024). The rotation is folded into the weights.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -15,41 +14,53 @@ from torch.nn import functional
 
 from fedfilter.encoders import dinov2
 
-STEPS = 110  # to each side. Not 127: without VNNI, two products must add up within 16 bits
+STEPS = 110  # to each side. Without VNNI a sum of two products saturates at 16 bits, which 127 would reach often
 REACH = 3.8  # standard deviations, beyond which a normalised token's entries are cut
 PARTS = {"attn.qkv": "norm1", "mlp.fc1": "norm2", "attn.proj": "ls1", "mlp.fc2": "ls2"}
 """A block's linear layers, each with the norm before it or the scale after it."""
+LAYERS = [(f"blocks.{n}.{name}", f"blocks.{n}.{beside}") for n in range(dinov2.DEPTH) for name, beside in PARTS.items()]
 
 
-class Layer(NamedTuple):
-    """Its weights are `whole` numbers times a step for each row."""
+def rounded(weights: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
+    """The weights for rotated tokens. Each linear layer is `whole` numbers, a step for each row, and a bias.
 
-    whole: torch.Tensor
-    steps: torch.Tensor
-    bias: torch.Tensor
+    Its norm's or its scale's weights are folded in. Weights that are rounded already stay as they are.
+    """
+    if "rotation" in weights:
+        return weights
+    turn = rotation(len(weights["norm.weight"]))
+    found = _outside_blocks(weights) | {"rotation": turn}
+    for name, beside in LAYERS:
+        weight, bias = (weights[f"{name}.{key}"].float() for key in ("weight", "bias"))
+        if (gamma := weights.get(f"{beside}.gamma")) is None:
+            scale, shift = (weights[f"{beside}.{key}"] for key in ("weight", "bias"))
+            weight, bias = weight @ (scale[:, None] * turn), bias + weight @ shift
+        else:
+            weight, bias = (scaled := turn * gamma) @ weight, scaled @ bias
+        steps = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_(min=1e-12) / STEPS
+        whole = weight.div_(steps[:, None]).round_().to(torch.int8)
+        found |= {f"{name}.whole": whole, f"{name}.steps": steps, f"{name}.bias": bias}
+    return found
 
 
 class Network(dinov2.Network):
-    """In floating point."""
+    """Takes `rounded` weights, and works in floating point."""
 
     def __init__(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
-        super().__init__({name: value for name, value in weights.items() if not name.startswith("blocks.")}, dtype)
-        self.register_buffer("rotation", turn := rotation(len(weights["norm.weight"])))
-        for name, layer in _layers(weights, turn):
-            self._take(name, layer, dtype)
+        super().__init__(_outside_blocks(weights), dtype)
+        for name, _ in LAYERS:
+            self._take(name, *(weights[f"{name}.{key}"] for key in ("whole", "steps", "bias")), dtype=dtype)
 
-    def _take(self, name: str, layer: Layer, dtype: torch.dtype) -> None:
-        self._hold({f"{name}.weight": layer.whole.mul_(layer.steps[:, None]), f"{name}.bias": layer.bias}, dtype)
+    def _take(self, name: str, *layer: torch.Tensor, dtype: torch.dtype) -> None:
+        whole, steps, bias = layer
+        self._hold({f"{name}.weight": whole * steps[:, None], f"{name}.bias": bias}, dtype)
 
     def _blocks(self, tokens: torch.Tensor) -> torch.Tensor:
         turn = self._weight("rotation")
         return super()._blocks((tokens @ turn).float()) @ turn
 
-    def _read(self, tokens: torch.Tensor, layer: str, norm: str, *, gelu: bool = False) -> torch.Tensor:
-        values = functional.linear(
-            functional.layer_norm(tokens, tokens.shape[-1:], eps=dinov2.EPSILON), *self._of(layer)
-        )
-        return functional.gelu(values) if gelu else values
+    def _affine(self, norm: str) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        return (None, None) if norm.startswith("blocks.") else super()._affine(norm)
 
     def _write(self, tokens: torch.Tensor, values: torch.Tensor, layer: str, scale: str) -> torch.Tensor:
         return tokens + functional.linear(values, *self._of(layer))
@@ -63,8 +74,8 @@ class Int8Network(Network):
         super().__init__(weights, torch.float32)
         self._to_steps = [torch.full_like(weights["norm.weight"], value) for value in (STEPS / REACH, STEPS + 0.5)]
 
-    def _take(self, name: str, layer: Layer, dtype: torch.dtype) -> None:
-        self._products[name] = _Product(layer)
+    def _take(self, name: str, *layer: torch.Tensor, dtype: torch.dtype) -> None:
+        self._products[name] = _Product(*layer)
 
     def _read(self, tokens: torch.Tensor, layer: str, norm: str, *, gelu: bool = False) -> torch.Tensor:
         product, (scale, shift) = self._products[layer], self._to_steps
@@ -81,10 +92,9 @@ class Int8Network(Network):
 class _Product:
     """A layer as oneDNN's kernel, which torch's compiler uses for quantised layers."""
 
-    def __init__(self, layer: Layer) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(layer.whole.to(torch.int8), None)
-        self._weights = packed, layer.steps, torch.zeros(len(layer.steps), dtype=torch.long)
-        self.bias, self.row_sums = layer.bias, layer.whole.sum(1) * layer.steps
+    def __init__(self, whole: torch.Tensor, steps: torch.Tensor, bias: torch.Tensor) -> None:
+        self._weights = torch.ops.onednn.qlinear_prepack(whole, None), steps, torch.zeros(len(steps), dtype=torch.long)
+        self.bias, self.row_sums = bias, whole.sum(1, dtype=torch.float32) * steps
 
     def __call__(
         self,
@@ -101,19 +111,8 @@ class _Product:
         return torch.ops.onednn.qlinear_pointwise(*inputs, *self._weights, bias, *output, *after)
 
 
-def _layers(weights: Mapping[str, torch.Tensor], turn: torch.Tensor) -> Iterator[tuple[str, Layer]]:
-    """Each linear layer for rotated tokens, with its norm's or its scale's weights folded in."""
-    for block in (f"blocks.{number}" for number in range(dinov2.DEPTH)):
-        for name, beside in PARTS.items():
-            weight, bias = (weights[f"{block}.{name}.{key}"].float() for key in ("weight", "bias"))
-            if beside.startswith("norm"):
-                scale, shift = (weights[f"{block}.{beside}.{key}"] for key in ("weight", "bias"))
-                weight, bias = weight @ (scale[:, None] * turn), bias + weight @ shift
-            else:
-                scaled = turn * weights[f"{block}.{beside}.gamma"]
-                weight, bias = scaled @ weight, scaled @ bias
-            steps = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_(min=1e-12) / STEPS
-            yield f"{block}.{name}", Layer(weight.div_(steps[:, None]).round_(), steps, bias)
+def _outside_blocks(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in weights.items() if not name.startswith("blocks.")}
 
 
 def rotation(width: int) -> torch.Tensor:

@@ -65,6 +65,14 @@ def test_rounded_weights_are_near_timms_and_no_image_sways_another(rounded, prec
     assert beside_white[0] == pytest.approx(found[0], abs=0.01)
 
 
+def test_weights_are_rounded_once_and_then_take_a_byte_each(default, rounded):
+    ours = rounded[0]
+    assert backbones.timm_encoder(ours.spec, ours.weights).weights is ours.weights
+    if ours.spec["rounded"]:
+        count = sum(value.numel() for value in default[0].weights.values())
+        assert sum(value.nbytes for value in ours.weights.values()) < 1.1 * count
+
+
 @pytest.mark.skipif(not hardware.has_int8(), reason="needs an x86 CPU and no GPU")
 def test_an_encoder_from_an_older_file_is_never_rounded(default, monkeypatch):
     monkeypatch.setenv("FEDFILTER_PRECISION", "int8")
