@@ -16,12 +16,14 @@ GRAIN = 4  # detail from pixel to pixel counts this many times less, since a cov
 
 def contrast(pixels: Pixels) -> Floats:
     """In grey levels, for the liveliest colour: max(deviation of 4×4 block means, deviation of pixels / 4)."""
-    found = [torch.zeros(0)]
-    for part in torch.from_numpy(pixels).split(32) if len(pixels) else ():
-        planes = part.permute(0, 3, 1, 2).contiguous().float()
-        planes = planes - planes[..., :1, :1]  # one colour gives exactly 0
-        blocks = torch.nn.functional.adaptive_avg_pool2d(planes, GRID)
-        found.append(torch.maximum(_deviation(blocks), _deviation(planes) / GRAIN).amax(1))
+    found, (height, width) = [torch.zeros(0)], pixels.shape[1:3]
+    down, across = (torch.nn.functional.adaptive_avg_pool1d(torch.eye(side), GRID).T for side in (height, width))
+    for part in torch.from_numpy(pixels).flatten(2).split(16) if len(pixels) else ():
+        rows = part.float()  # whole rows of pixels, as torch is slow along an axis of three
+        rows -= rows[:, :1, :3].repeat(1, 1, width)  # one colour gives exactly 0
+        blocks = (across @ (down @ rows).unflatten(2, (width, 3))).flatten(1, 2)
+        columns = [values.unflatten(1, (width, 3)) for values in (rows.mean(1), rows.square_().mean(1))]
+        found.append(torch.maximum(_deviation(blocks, blocks.square()), _deviation(*columns) / GRAIN).amax(1))
     return torch.cat(found).numpy()
 
 
@@ -44,8 +46,8 @@ def contrasts(images: Images, side: int, digests: Sequence[bytes]) -> Floats:
     return np.frombuffer(b"".join(values), np.float32)
 
 
-def _deviation(planes: torch.Tensor) -> torch.Tensor:
-    return (planes.square().mean((2, 3)) - planes.mean((2, 3)).square()).clamp(min=0).sqrt()
+def _deviation(values: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
+    return (squares.mean(1) - values.mean(1).square()).clamp(min=0).sqrt()
 
 
 def _keys(digests: Sequence[bytes], side: int) -> list[bytes]:

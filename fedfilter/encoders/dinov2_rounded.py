@@ -105,8 +105,8 @@ class _Product:
         *,
         gelu: bool = False,
     ) -> torch.Tensor:
-        """With the input step · (⌊steps⌋ − zero)."""
-        inputs, output = (steps.to(torch.uint8), step, zero), (1.0, 0, torch.float32)
+        """With the input step · (⌊steps⌋ − zero). torch turns floats into bytes sooner by way of 16 bits."""
+        inputs, output = (steps.short().byte(), step, zero), (1.0, 0, torch.float32)
         after = ("gelu", (), "none") if gelu else ("none", (), "")
         return torch.ops.onednn.qlinear_pointwise(*inputs, *self._weights, bias, *output, *after)
 

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
 
 from fedfilter import FedFilterError, cache
 from fedfilter.encoders.backbones import open_encoder
+from fedfilter.encoders.contrast import GRAIN, GRID, contrast
 from fedfilter.encoders.inputs import enlarge
 from fedfilter.images.sources import as_images
 from tests.helpers import pixel_encoder, python
@@ -107,3 +110,14 @@ def test_errors_name_the_fix(tmp_path, monkeypatch):
         open_encoder("dino")
     with pytest.raises(FedFilterError, match=f"cannot download .* as {tmp_path}/test_vit.safetensors"):
         open_encoder("test_vit")
+
+
+@given(st.integers(1, 12), st.integers(0, 60), st.integers(0, 2**32 - 1))
+def test_contrast_is_the_larger_deviation_of_blocks_or_of_pixels(block, noise, seed):
+    rng, side = np.random.default_rng(seed), GRID * block
+    levels = rng.integers(20, size=(20, GRID, 1, GRID, 1, 3))
+    pixels = 150 + levels + rng.integers(noise + 1, size=(20, GRID, block, GRID, block, 3))
+    pixels[0] = (255, 3, 77)
+    expected = np.maximum(pixels.mean((2, 4)).std((1, 2)), pixels.std((1, 2, 3, 4)) / GRAIN).max(1)
+    found = contrast(pixels.reshape(-1, side, side, 3).astype(np.uint8))
+    assert found == pytest.approx(expected, abs=1e-3) and found[0] == 0
