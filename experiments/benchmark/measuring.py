@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,11 +53,15 @@ def python(*arguments: object, cache: Path | None = None, check: bool = True) ->
     return done.stdout
 
 
-def run(way: str, file: Path, *data: Path, cache: Path | None = None) -> Run:
-    """One of the ways of `job`, by default with an empty cache."""
-    cache, before = cache or new_folder(), peer_rate()
-    printed = python("-m", "experiments.benchmark.job", way, file, *data, cache=cache)
-    return Run(file, cache, **json.loads(printed.splitlines()[-1]), peer=(before + peer_rate()) / 2)
+def job(way: str, file: Path, *data: Path, cache: Path) -> dict[str, Any]:
+    """What one of the ways of `job.py` prints."""
+    return json.loads(python("-m", "experiments.benchmark.job", way, file, *data, cache=cache).splitlines()[-1])
+
+
+def run(way: str, file: Path, *data: Path) -> Run:
+    """With an empty cache, and beside the peer."""
+    cache, before = new_folder(), peer_rate()
+    return Run(file, cache, **job(way, file, *data, cache=cache), peer=(before + peer_rate()) / 2)
 
 
 @cache
@@ -82,7 +88,7 @@ def _peer() -> tuple[torch.nn.Module, torch.Tensor]:
 def peer_rate() -> float:
     """DINOv2-small at 224 px in float32 through timm, in images a second, with nothing to decode."""
     model, batch = _peer()
-    return len(batch) / seconds(lambda: model(batch.to(device())).cpu())
+    return len(batch) / median(seconds(lambda: model(batch.to(device())).cpu()) for _ in range(3))
 
 
 def rate_row(what: str, how: str, count: int, done: Run, good: Mask | None = None) -> Row:

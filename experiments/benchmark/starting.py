@@ -4,7 +4,7 @@ from functools import partial
 
 from experiments.benchmark.clients import CLEAN, WRONG, Client, cifar_client, photo_client, write_arrays
 from experiments.benchmark.large_files import large_photos
-from experiments.benchmark.measuring import TIMES, python, run, screened, seconds, time_row
+from experiments.benchmark.measuring import TIMES, job, python, screened, seconds, time_row
 from experiments.common import save_table
 from fedfilter.images.sources import as_images
 
@@ -27,8 +27,8 @@ def again() -> None:
     for what, (client, ways) in cases.items():
         for way in ways:
             cold = screened(client, "auto", "CLI" if way == "CLI" else "screen")
-            warm = run(way, cold.file, client.path, cache=cold.cache)
-            row = what, way, len(client.good), cold.file.stat().st_size / 1e6, warm.seconds, warm.megabytes
+            warm = job(way, cold.file, client.path, cache=cold.cache)
+            row = what, way, len(client.good), cold.file.stat().st_size / 1e6, warm["seconds"], warm["megabytes"]
             rows.append(dict(zip(columns, row, strict=True)))
     save_table("speed-again", columns, rows)
 
