@@ -39,9 +39,9 @@ def write_run_page(path: Path, experiment: Experiment, summary: dict[str, Any]) 
     if config.screens:
         figures |= _screening_plots(experiment)
     if any(arm["rounds"][-1]["detection"] is not None for arm in arms.values()):
-        figures["Off-topic images that the global model doubts"] = plots.per_round(
-            arms, "detection", "top softmax under 0.7"
-        )
+        doubts = plots.per_round(arms, "detection", "top softmax under 0.7")
+        doubts.set_ylim(0, 1)
+        figures["Off-topic images that the global model doubts"] = doubts
     write_page(
         path,
         "run.html",
